@@ -37,8 +37,8 @@ pub fn check() -> Result<()> {
         drivers.check_faults(&programs::on_gral(&sandbox, origin)?)?;
     }
     // The packages have no file that the git checkout lacks, so they are the stricter test.
-    step(&format!("each feature alone from {}", origins[0]));
-    packages.iter().try_for_each(|package| check_features(&sandbox, &origins[0], package))?;
+    step("each feature alone from the packages");
+    packages.iter().try_for_each(|package| check_features(&sandbox, package))?;
     step("passed");
     Ok(())
 }
@@ -66,10 +66,10 @@ fn check_installs(sandbox: &Sandbox, origin: &Origin) -> Result<()> {
 }
 
 /// Compiles the package with no feature, and with each alone.
-fn check_features(sandbox: &Sandbox, origin: &Origin, package: &Package) -> Result<()> {
+fn check_features(sandbox: &Sandbox, package: &Package) -> Result<()> {
     for feature in [""].into_iter().chain(package.features.iter().map(String::as_str)) {
         let mut check = sandbox.cargo("check");
-        check.arg("--manifest-path").arg(origin.folder_of(package).join("Cargo.toml"));
+        check.arg("--manifest-path").arg(origin::unpacked(sandbox, package).join("Cargo.toml"));
         run(check.args(["--no-default-features", "--features", feature]))?;
     }
     Ok(())

@@ -10,11 +10,17 @@ use gral_xtask::{cargo, output, root, run};
 use super::published::Package;
 use super::sandbox::{REGISTRY, Sandbox};
 
+/// The sandbox's folder with a copy of each package that Cargo may write in.
+const UNPACKED: &str = "unpacked";
+
 pub struct Origin {
     /// With none, the crates come from the sandbox's registry.
     git_url: Option<String>,
-    /// A copy of the crates that Cargo may write in.
-    sources: PathBuf,
+}
+
+/// Where [`Origin::registry`] leaves a package's copy.
+pub fn unpacked(sandbox: &Sandbox, package: &Package) -> PathBuf {
+    sandbox.path(UNPACKED).join(package.stem())
 }
 
 impl Origin {
@@ -25,19 +31,19 @@ impl Origin {
         command.args(["package", "--no-verify", "--allow-dirty", "--target-dir"]).arg(sandbox.path("packaging"));
         output(command.args(packages.iter().flat_map(|package| ["--package", &package.name])))?;
 
-        let (archives, sources) = (sandbox.path("packaging/package"), sandbox.path("unpacked"));
+        let (archives, sources) = (sandbox.path("packaging/package"), sandbox.path(UNPACKED));
         for package in packages {
             let entry = package.unpack(&archives, &sandbox.path(REGISTRY))?;
             fs::write(entry.join(".cargo-checksum.json"), r#"{"files": {}}"#)?;
             // The lock file has checksums of the other packages, which this registry does not keep.
             fs::remove_file(package.unpack(&archives, &sources)?.join("Cargo.lock"))?;
         }
-        Ok(Self { git_url: None, sources })
+        Ok(Self { git_url: None })
     }
 
     /// Commits the working tree to a repository in the sandbox, so that changes count before they are committed.
     pub fn git(sandbox: &Sandbox) -> Result<Self> {
-        let (repository, sources) = (sandbox.path("gral.git"), sandbox.path("clone"));
+        let repository = sandbox.path("gral.git");
         let git = |arguments: &[&str]| {
             let mut command = Command::new("git");
             command.current_dir(root()).args(arguments);
@@ -50,10 +56,7 @@ impl Origin {
         run(git(&["update-index", "--add", "--remove", "-z", "--stdin"]).envs(snapshot).stdin(list))?;
         let mut commit = git(&["-c", "user.name=gral", "-c", "user.email=", "-c", "commit.gpgSign=false", "commit"]);
         run(commit.args(["--quiet", "--message=The working tree"]).envs(snapshot))?;
-
-        let url = format!("file://{}", repository.display());
-        run(git(&["clone", "--quiet", &url]).arg(&sources))?;
-        Ok(Self { git_url: Some(url), sources })
+        Ok(Self { git_url: Some(format!("file://{}", repository.display())) })
     }
 
     /// What tells `cargo install` to look here.
@@ -67,10 +70,6 @@ impl Origin {
             Some(url) => format!("git = {url:?}"),
             None => format!("version = {:?}", env!("CARGO_PKG_VERSION")),
         }
-    }
-
-    pub fn folder_of(&self, package: &Package) -> PathBuf {
-        if self.git_url.is_some() { self.sources.join(&package.folder) } else { self.sources.join(package.stem()) }
     }
 }
 

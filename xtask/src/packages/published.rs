@@ -14,8 +14,6 @@ const MAX_BYTES: u64 = 10_000_000;
 pub struct Package {
     pub name: String,
     pub version: String,
-    /// Its folder, from the root of the workspace.
-    pub folder: PathBuf,
     /// Every feature but `default`.
     pub features: Vec<String>,
 }
@@ -42,7 +40,6 @@ impl Package {
         Ok(Self {
             name: text("name")?.into(),
             version: text("version")?.into(),
-            folder: Path::new(text("manifest_path")?).with_file_name("").strip_prefix(root())?.into(),
             features: features.filter(|feature| *feature != "default").cloned().collect(),
         })
     }

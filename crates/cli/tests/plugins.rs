@@ -13,6 +13,8 @@ static C_COMPILER: Need = Need::new("cc", || Ok(Command::new("cc").arg("--versio
 static EXAMPLES: Need = Need::new("examples", || {
     if rust_plugin().exists() { Ok(()) } else { Err("run `cargo build -p gral --examples`".into()) }
 });
+static OPENCL: Need = Need::new("opencl", || Ok(gral::Device::open("opencl").map(drop)?));
+static CUDA: Need = Need::new("cuda", || Ok(gral::Device::open("cuda").map(drop)?));
 
 fn rust_plugin() -> PathBuf {
     Path::new(PROGRAM).with_file_name("examples").join(format!("{DLL_PREFIX}plugin{DLL_SUFFIX}"))
@@ -27,11 +29,18 @@ fn column(line: &str, plugins: &Path, list: &str, field: &str) -> Outcome<Vec<St
     Ok(json[list].as_array().ok_or("no list")?.iter().filter_map(|entry| Some(entry[field].as_str()?.into())).collect())
 }
 
-fn the_rust_plugin_is_listed_and_passes() -> Outcome {
-    assert!(column("devices", &rust_plugin(), "devices", "id")?.contains(&"example:0".into()));
-    let statuses = column("check --device example --every 5", &rust_plugin(), "cases", "status")?;
-    assert!(!statuses.is_empty() && statuses.iter().all(|status| status == "pass"));
-    Ok(())
+/// With the devices of `backend`, on one in `every` of the cases.
+fn the_rust_plugin_is_listed_and_passes(backend: &'static str, every: usize) -> Test {
+    let body = move || -> Outcome {
+        assert!(column("devices", &rust_plugin(), "devices", "id")?.contains(&"example:0".into()));
+        let statuses = column(&format!("check --device example --every {every}"), &rust_plugin(), "cases", "status")?;
+        assert!(!statuses.is_empty() && statuses.iter().all(|status| status == "pass"));
+        Ok(())
+    };
+    Test::new(format!("the_rust_plugin_is_listed_and_passes@{backend}"), body).needs(&EXAMPLES).isolated(move |child| {
+        child.env("EXAMPLE_BACKEND", backend);
+        Ok(())
+    })
 }
 
 fn what_the_c_plugin_lacks_is_unsupported() -> Outcome {
@@ -55,7 +64,9 @@ fn a_bad_plugin_is_named() -> Outcome {
 
 fn main() -> ExitCode {
     gral_testing::run([vec![
-        Test::of(the_rust_plugin_is_listed_and_passes).needs(&EXAMPLES),
+        the_rust_plugin_is_listed_and_passes("cpu", 5),
+        the_rust_plugin_is_listed_and_passes("opencl", 100).needs(&OPENCL),
+        the_rust_plugin_is_listed_and_passes("cuda", 1).needs(&CUDA),
         Test::of(what_the_c_plugin_lacks_is_unsupported).needs(&C_COMPILER),
         Test::of(a_bad_plugin_is_named),
     ]])

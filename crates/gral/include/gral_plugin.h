@@ -68,7 +68,7 @@ typedef struct {
     uint32_t contract; /* the version of the backend contract that it was written against: 1 */
     uint64_t size;     /* sizeof(gral_plugin) */
     const char *name;  /* of a-z, 0-9, '-' and '_' */
-    void *backend;     /* passed to the first two functions */
+    void *backend;     /* passed to the functions that have a `backend` */
 
     gral_status (*device_count)(void *backend, uint64_t *count, gral_error *error);
     gral_status (*open)(void *backend, uint64_t index, void **device, gral_properties *properties, gral_error *error);
@@ -116,6 +116,10 @@ typedef struct {
     gral_status (*packed_row_bytes)(void *stream, gral_format format, uint64_t cols, uint64_t *bytes, gral_error *error);
     gral_status (*pack_row)(void *stream, gral_format format, const void *row, uint64_t row_bytes, void *packed,
                             uint64_t packed_bytes, gral_error *error);
+
+    /* Gives the device and the kind of the memory that an address is in, or leaves both alone. It must not follow the
+     * address. Without it, gral knows only the blocks that have a host address. */
+    gral_status (*locate)(void *backend, uint64_t address, uint64_t *index, gral_memory_kind *kind, gral_error *error);
 } gral_plugin;
 
 /* The one symbol that a plugin exports. The table lasts as long as the process. Null means failure. */

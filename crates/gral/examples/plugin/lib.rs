@@ -1,32 +1,34 @@
-//! A plugin in Rust: a backend called `example`, whose one device borrows the CPU's memory and kernels.
+//! A plugin in Rust: a backend called `example`, which borrows the devices of one of gral's own backends. That is the
+//! one that `EXAMPLE_BACKEND` names, or else the CPU.
 //!
 //! ```sh
 //! cargo build --example plugin
 //! gral --plugin target/debug/examples/libplugin.so check --device example
+//! EXAMPLE_BACKEND=cuda gral --plugin target/debug/examples/libplugin.so check --device example
 //! ```
 //!
 //! In a crate of its own it needs `crate-type = ["cdylib"]`. `tiny.c` is a plugin in C.
 
 use std::sync::Arc;
 
-use gral::backend::{self, Backend, Block, Runtime, Stream};
-use gral::{DeviceKind, Error, ErrorKind, MemoryKind, Properties, Result};
+use gral::backend::{self, Backend, Runtime};
+use gral::{Error, ErrorKind, MemoryKind, Result};
 
 gral::export_backend!(Example::new()?);
 
 struct Example {
-    cpu: Arc<dyn Backend>,
+    lender: Arc<dyn Backend>,
 }
 
 impl Example {
     fn new() -> Result<Self> {
-        let cpu =
-            backend::find("cpu").ok_or_else(|| Error::new(ErrorKind::Unavailable, "it needs gral's `cpu` feature"))?;
-        Ok(Self { cpu })
+        let name = std::env::var("EXAMPLE_BACKEND").unwrap_or_else(|_| "cpu".into());
+        let absent = || Error::new(ErrorKind::Unavailable, format!("it has no backend called `{name}` to borrow from"));
+        Ok(Self { lender: backend::find(&name).ok_or_else(absent)? })
     }
 }
 
-// SAFETY: all that it makes is the CPU backend's.
+// SAFETY: all that it makes is the lender's.
 unsafe impl Backend for Example {
     fn name(&self) -> &str {
         "example"
@@ -37,38 +39,14 @@ unsafe impl Backend for Example {
     }
 
     fn device_count(&self) -> Result<usize> {
-        Ok(1)
+        self.lender.device_count()
     }
 
-    fn open(&self, _index: usize) -> Result<Arc<dyn Runtime>> {
-        let cpu = self.cpu.open(0)?;
-        let mut properties = cpu.properties().clone();
-        (properties.name, properties.kind) = ("Example plugin device".into(), DeviceKind::Other);
-        Ok(Arc::new(ExampleDevice { cpu, properties }))
-    }
-}
-
-struct ExampleDevice {
-    cpu: Arc<dyn Runtime>,
-    properties: Properties,
-}
-
-// SAFETY: its blocks and streams are the CPU's.
-unsafe impl Runtime for ExampleDevice {
-    fn properties(&self) -> &Properties {
-        &self.properties
+    fn open(&self, index: usize) -> Result<Arc<dyn Runtime>> {
+        self.lender.open(index)
     }
 
-    fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Block> {
-        self.cpu.allocate(kind, bytes)
-    }
-
-    unsafe fn free(&self, kind: MemoryKind, bytes: usize, block: Block) {
-        // SAFETY: passed on to the caller.
-        unsafe { self.cpu.free(kind, bytes, block) }
-    }
-
-    fn stream(&self) -> Result<Box<dyn Stream>> {
-        self.cpu.stream()
+    fn locate(&self, address: usize) -> Result<Option<(usize, MemoryKind)>> {
+        self.lender.locate(address)
     }
 }

@@ -16,7 +16,7 @@ impl Location {
     /// Looks up any address, without following it.
     ///
     /// CUDA and ROCm know the memory of the whole process. Of other backends, gral knows the memory that it allocated
-    /// and that the host can reach. A `cl_mem` is no address.
+    /// and that the host can reach, and what they [locate](crate::backend::Backend::locate). A `cl_mem` is no address.
     pub fn of<T: ?Sized>(pointer: *const T) -> Result<Self> {
         let address = pointer.addr();
         for device in Device::live() {

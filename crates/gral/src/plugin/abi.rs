@@ -102,6 +102,7 @@ pub(super) struct Table {
     pub host_access: Option<unsafe extern "C" fn(Object, u64, u64, u64, RawBlock, Failure) -> Status>,
     pub packed_row_bytes: Option<unsafe extern "C" fn(Object, u64, u64, *mut u64, Failure) -> Status>,
     pub pack_row: Option<unsafe extern "C" fn(Object, u64, *const u8, u64, *mut u8, u64, Failure) -> Status>,
+    pub locate: Option<unsafe extern "C" fn(Object, u64, *mut u64, *mut u64, Failure) -> Status>,
 }
 
 // SAFETY: the table never changes, and the header lets any thread call its functions.

@@ -82,6 +82,7 @@ fn table(backend: Box<dyn Backend>) -> Result<Table> {
         host_access: Some(host_access),
         packed_row_bytes: Some(packed_row_bytes),
         pack_row: Some(pack_row),
+        locate: Some(locate),
     })
 }
 
@@ -136,6 +137,14 @@ functions! {
         let all = RawProperties::new(runtime.properties());
         properties.cast::<u8>().copy_from((&raw const all).cast(), room as usize);
         device.write(boxed(runtime));
+        Ok(())
+    }
+
+    fn locate(backend: &Box<dyn Backend>, address: u64, index: *mut u64, kind: *mut u64) {
+        if let Some(found) = backend.locate(address as usize)? {
+            index.write(found.0 as u64);
+            kind.write(found.1.code());
+        }
         Ok(())
     }
 

@@ -130,6 +130,15 @@ unsafe impl Backend for Plugin {
         let device = Arc::new(OpenDevice { raw: Owned(device, table.close), table });
         Ok(Arc::new(PluginRuntime { device, properties: properties.read() }))
     }
+
+    fn locate(&self, address: usize) -> Result<Option<(usize, MemoryKind)>> {
+        let (table, mut index, mut kind) = (&self.table, u64::MAX, MemoryKind::Device.code());
+        if table.locate.is_some() {
+            call!(table, locate(table.backend, address as u64, &mut index, &mut kind))?;
+        }
+        let kind = MemoryKind::from_code(kind).ok_or_else(|| unsupported!("{kind} is no kind of memory"))?;
+        Ok((index != u64::MAX).then_some((index as usize, kind)))
+    }
 }
 
 /// Streams and events hold it, so that it is closed after them.

@@ -20,12 +20,9 @@ mod programs;
 mod support;
 mod views;
 
-fn main() -> std::process::ExitCode {
-    if std::env::var_os("POCL_DEVICES").is_none() {
-        // SAFETY: there is no other thread yet.
-        unsafe { std::env::set_var("POCL_DEVICES", "pthread pthread") };
-    }
-    let everywhere = [
+/// The tests that run on each target.
+fn cases() -> Vec<support::Case> {
+    [
         adoption::cases(),
         arena::cases(),
         devices::cases(),
@@ -35,9 +32,17 @@ fn main() -> std::process::ExitCode {
         memory::cases(),
         misuse::cases(),
         programs::cases(),
-    ];
+    ]
+    .concat()
+}
+
+fn main() -> std::process::ExitCode {
+    if std::env::var_os("POCL_DEVICES").is_none() {
+        // SAFETY: there is no other thread yet.
+        unsafe { std::env::set_var("POCL_DEVICES", "pthread pthread") };
+    }
     gral_testing::run([
-        support::on_every_target(everywhere.concat()),
+        support::on_every_target(cases()),
         adoption::tests(),
         devices::tests(),
         dlpack::tests(),

@@ -157,10 +157,16 @@ fn pointers_are_located(target: Target) -> Outcome {
         let managed = device.managed::<u8>(1000)?;
         assert_eq!(Location::of(&managed.host()?[5])?, Location::Device(device.clone(), MemoryKind::Managed));
     }
-    if device.backend() != "opencl" {
-        let own = device.stream()?.alloc::<f32>(100)?;
-        let address = own.view_at(50, [1])?.as_raw().address();
-        assert_eq!(Location::of(address)?, Location::Device(device.clone(), MemoryKind::Device));
+    let own = device.stream()?.alloc::<f32>(100)?;
+    let address = own.view_at(50, [1])?.as_raw().address();
+    match (device.backend(), std::env::var("EXAMPLE_BACKEND").as_deref()) {
+        ("opencl", _) | ("example", Ok("opencl")) => {}
+        // The lender knows this memory too, and `Location` asks it first.
+        ("example", Ok("cuda" | "rocm")) => {
+            let plugin = gral::backend::find("example").ok_or("no plugin")?;
+            assert_eq!(plugin.locate(address.addr())?, Some((0, MemoryKind::Device)));
+        }
+        _ => assert_eq!(Location::of(address)?, Location::Device(device.clone(), MemoryKind::Device)),
     }
     assert_eq!(Location::of(ramp(9).as_ptr())?, Location::Host);
     assert_eq!(Location::of(std::ptr::null::<u8>())?, Location::Host);

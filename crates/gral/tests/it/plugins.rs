@@ -8,10 +8,10 @@ use std::sync::Arc;
 use gral::ErrorKind::{Backend as Failed, InvalidArgument, Unavailable, Unsupported};
 use gral::backend::{self, Backend, Runtime};
 use gral::plugin::{load_backend, load_installed_backends};
-use gral::{Binary, Device, InPlace, Unary};
+use gral::{Binary, Device, InPlace, Location, MemoryKind, Unary};
 use gral_testing::{Child, Need, Outcome, Test};
 
-use crate::support::{EXAMPLES, Target, example_library, refused};
+use crate::support::{BACKENDS, EXAMPLES, Target, example_library, refused};
 
 const CRATE: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -24,14 +24,23 @@ pub fn tests() -> Vec<Test> {
         child.command().env_remove("GRAL_BACKEND_PATH");
         Ok(())
     };
-    vec![
+    let mut tests = vec![
         Test::of(the_header_is_fresh),
         Test::of(a_panic_stays_in_the_plugin),
-        Test::of(the_rust_example_passes_the_runtimes_cases).needs(&EXAMPLES).isolated(|_| Ok(())),
         Test::of(the_c_example_has_only_its_ops).needs(&C_COMPILER).isolated(|_| Ok(())),
+        Test::of(a_plugin_locates_its_addresses).needs(&C_COMPILER).isolated(|_| Ok(())),
         Test::of(bad_files_are_named).needs(&C_COMPILER).isolated(|_| Ok(())),
         Test::of(installed_plugins_load_only_when_asked).needs(&C_COMPILER).isolated(installed),
-    ]
+    ];
+    for (backend, need) in BACKENDS {
+        let name = format!("plugins::the_rust_example_passes_the_runtimes_cases@{backend}");
+        let test = Test::new(name, the_rust_example_passes_the_runtimes_cases).needs(&EXAMPLES);
+        tests.push(need.into_iter().fold(test, Test::needs).isolated(move |child| {
+            child.env("EXAMPLE_BACKEND", backend);
+            Ok(())
+        }));
+    }
+    tests
 }
 
 fn the_header_is_fresh() -> Outcome {
@@ -64,8 +73,13 @@ fn build(stem: impl AsRef<Path>, edits: &[(&str, &str)]) -> Outcome<PathBuf> {
 fn the_rust_example_passes_the_runtimes_cases() -> Outcome {
     assert_eq!(unsafe { load_backend(example_library("plugin")?, false) }?, ["example"]);
     assert!(Device::all().devices.iter().any(|device| device.id() == "example:0"));
-    let cases = [crate::graphs::cases(), crate::memory::cases(), crate::misuse::cases(), crate::devices::cases()];
-    cases.concat().into_iter().try_for_each(|case| (case.body)(Target::Backend("example")))
+    let lender = Device::open(&std::env::var("EXAMPLE_BACKEND")?)?;
+    assert_eq!(Device::open("example")?.properties().name, lender.properties().name);
+    for case in crate::cases().into_iter().filter(|case| !case.built_in_only) {
+        eprintln!("{}", case.name);
+        (case.body)(Target::Backend("example"))?;
+    }
+    Ok(())
 }
 
 fn the_c_example_has_only_its_ops() -> Outcome {
@@ -80,6 +94,19 @@ fn the_c_example_has_only_its_ops() -> Outcome {
     refused(stream.unary(Unary::Exp, InPlace, &mut x), Unsupported, "unary");
     refused(stream.alloc::<u8>(1 << 40), gral::ErrorKind::OutOfMemory, "");
     assert_eq!(stream.download(&x)?, [5.5, 6.0, 11.5, 12.0]);
+    Ok(())
+}
+
+fn a_plugin_locates_its_addresses() -> Outcome {
+    let locate =
+        "static gral_status locate(void *b, uint64_t at, uint64_t *index, gral_memory_kind *kind, gral_error *e) {
+        if (at == 4096) *index = 0, *kind = GRAL_MEMORY_KIND_MANAGED;
+        return GRAL_OK;
+    }
+    static const gral_plugin plugin = {.locate = locate,";
+    unsafe { load_backend(build("tiny", &[("static const gral_plugin plugin = {", locate)])?, false) }?;
+    assert_eq!(Location::of(4096 as *const u8)?, Location::Device(Device::open("tiny")?, MemoryKind::Managed));
+    assert_eq!(Location::of(8192 as *const u8)?, Location::Host);
     Ok(())
 }
 

@@ -3,10 +3,10 @@
 use bytemuck::{Pod, Zeroable};
 use gral_kernels::index;
 
-use super::layout::{ANY_RANK, Batched, Operands, WIDE_RANK};
+use super::layout::{ANY_RANK, Batched, Layout, Operands, WIDE_RANK};
 use super::{Arg, Queue, args, type_code};
 use crate::backend::{
-    ActivationBackwardOp, ActivationOp, AxpbyOp, BinaryOp, CompareOp, Input, Outcome, SelectOp, Tensor, UnaryOp,
+    ActivationBackwardOp, ActivationOp, AxpbyOp, BinaryOp, CompareOp, Input, Memory, Outcome, SelectOp, Tensor, UnaryOp,
 };
 use crate::{Activation, Binary, Compare, DType, Result, Scalar, Unary};
 
@@ -92,14 +92,20 @@ unsafe fn map(
 ) -> Result<Outcome> {
     let params =
         FunctionParams { code: function as u32, numbers: [a.number().to_f32(), b.number().to_f32()], parameters };
-    let in_chunks = |runs: &Operands| {
-        let [y_memory, a, b, _] = runs.memory;
+    let launch_chunks = |memory: [Option<Memory>; 3], repeated: [bool; 2], layout: &Layout<WIDE_RANK>| {
         // `IN_CHUNKS`, `REPEATED` or `NUMBER`.
-        let form = |operand: usize| runs.memory[operand].map_or(2, |_| u32::from(runs.strides[0][operand] == 0));
-        let layout = runs.layout::<WIDE_RANK>();
-        let args = args![y_memory, a, b, form(1), form(2), Arg::of(&params), Arg::of(&layout)];
+        let form = |input: usize| memory[1 + input].map_or(2, |_| u32::from(repeated[input]));
+        let args = args![memory[0], memory[1], memory[2], form(0), form(1), Arg::of(&params), Arg::of(layout)];
         // SAFETY: the layout reaches exactly the operands' elements, in runs that were checked to be aligned.
-        unsafe { MAP_CHUNKS[type_code(y.dtype) as usize].launch(queue, runs.count(), args) }
+        unsafe { MAP_CHUNKS[type_code(y.dtype) as usize].launch(queue, layout.count as usize, args) }
+    };
+    let (a, b) = (a.tensor(), b.tensor());
+    if let Some(layout) = &Layout::of_chunks(queue, y, [a, b]) {
+        return launch_chunks([Some(y.memory), a.map(|a| a.memory), b.map(|b| b.memory)], [false; 2], layout);
+    }
+    let in_chunks = |runs: &Operands| {
+        let ([y, a, b, _], strides) = (runs.memory, runs.strides[0]);
+        launch_chunks([y, a, b], [strides[1] == 0, strides[2] == 0], &runs.layout())
     };
     let strided = |piece: &Operands| {
         let ([y_memory, a, b, _], layout) = (piece.memory, piece.blocked().layout::<ANY_RANK>());
@@ -123,7 +129,7 @@ unsafe fn map(
         // SAFETY: the dense operands are whole, aligned chunks, and the layout reaches exactly the others' elements.
         unsafe { MAP_GATHERED.launch(queue, runs.count() / lanes, args) }
     };
-    Operands::new(y, [a.tensor(), b.tensor(), None]).split(queue, (lanes, true), &in_chunks, &uneven)
+    Operands::new(y, [a, b, None]).split(queue, (lanes, true), &in_chunks, &uneven)
 }
 
 /// One op of the `general` kernel.

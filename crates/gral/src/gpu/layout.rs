@@ -54,13 +54,29 @@ struct LayoutAxis {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct Layout<const RANK: usize> {
-    count: u32,
+    pub count: u32,
     rank: u32,
     axes: [LayoutAxis; RANK],
 }
 
 // SAFETY: it is `repr(C)` and holds only `u32`s, so it has no padding.
 unsafe impl<const RANK: usize> NoUninit for Layout<RANK> {}
+
+impl<const RANK: usize> Layout<RANK> {
+    /// That of [`Operands::split`]'s wide part, if each tensor is one aligned row of whole chunks of `y`'s type.
+    /// Small ops usually are, and this halves what gral adds to their launch.
+    #[inline]
+    pub fn of_chunks(queue: &Queue<'_>, y: &Tensor, inputs: [Option<&Tensor>; 2]) -> Option<Self> {
+        let is_row = |tensor: &Tensor| matches!(tensor.strides(), [1]) && queue.is_aligned(tensor.memory, 16);
+        let bytes = y.len() * y.dtype.size();
+        if !(bytes.is_multiple_of(16) && bytes < PIECE_LIMIT && is_row(y) && inputs.into_iter().flatten().all(is_row)) {
+            return None;
+        }
+        let mut axes = [LayoutAxis::default(); RANK];
+        axes[RANK - 1].strides = [1; OPERANDS];
+        Some(Self { count: (bytes / 16) as u32, rank: 1, axes })
+    }
+}
 
 /// Up to four tensors of one shape. The output is operand 0, and the fastest axis is axis 0.
 #[derive(Clone, Copy)]

@@ -25,10 +25,11 @@ impl Queue<'_> {
     /// The largest power of two up to `wanted` that a group of `kernel` can have. This loads the kernel.
     #[inline]
     pub fn group(&self, kernel: Kernel, wanted: u32) -> Result<u32> {
-        Ok(1 << self.table.get(kernel)?.max_group.min(wanted).max(1).ilog2())
+        Ok(1 << self.widest_group(kernel, wanted)?.max(1).ilog2())
     }
 
     /// The most threads, up to `wanted`, that a group of `kernel` can have. This loads the kernel.
+    #[inline]
     pub fn widest_group(&self, kernel: Kernel, wanted: u32) -> Result<u32> {
         Ok(self.table.get(kernel)?.max_group.min(wanted))
     }

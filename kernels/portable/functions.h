@@ -28,6 +28,16 @@ GRAL_FN float tanh_prime(float x) {
     return gral_fast_divide(4 * power, (1 + power) * (1 + power));
 }
 
+// Half the instructions of `erff`. The polynomial is a minimax fit to log2 of the normal distribution's tail, which
+// keeps the result within 1.1e-7 and its rounding. It goes on falling, so large inputs need no clamp.
+GRAL_FN float gelu(float x) {
+    float t = fabsf(x), power = fmaf(-6.72565022e-7f, t, 1.20834229e-5f);
+    power = fmaf(fmaf(fmaf(power, t, -5.14028361e-5f), t, -4.69311926e-4f), t, 7.49641564e-3f);
+    power = fmaf(fmaf(fmaf(power, t, -5.27853481e-2f), t, -0.459120721f), t, -1.15111375f);
+    float tail = gral_fast_exp2(fmaf(power, t, -1.0f));
+    return x * (x > 0 ? 1 - tail : tail);
+}
+
 // These expand to hundreds of instructions each, so there is one copy, and the values rotate through it.
 GRAL_FN void apply_rolled(Function function, float* left, float* right) {
     GRAL_NO_UNROLL for (u32 turn = 0; turn < WIDTH; turn++) {
@@ -82,7 +92,7 @@ GRAL_FN void apply(Function function, float* left, float* right) {
         case ROUND: EACH(rintf(a));
         case ERF: EACH(erff(a));
         case SILU: EACH(a * sigmoid(a));
-        case GELU: EACH(0.5f * a * (1 + erff(a * 0.70710678118654752f)));
+        case GELU: EACH(gelu(a));
         case GELU_TANH: EACH(a * sigmoid(1.5957691216057308f * a * (1 + 0.044715f * a * a)));
         case SIGMOID: EACH(sigmoid(a));
         case CLIPPED_RELU: EACH(a <= 0 ? 0.0f : a > alpha ? alpha : a);

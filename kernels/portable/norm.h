@@ -5,10 +5,11 @@
 
 GRAL_FN void load_sum(const GRAL_GLOBAL u8* x, const GRAL_GLOBAL u8* before, Norm op, Part part, Tile tile,
                       float* values) {
-    Raw raw = fetch(x, part.slice * op.x_stride, part, tile);
+    u32 is_passing = ONE_TILE && op.exceeds_cache;
+    Raw raw = fetch_passing(x, part.slice * op.x_stride, part, tile, is_passing);
     if (before) {
         float more[VALUES];
-        decode(fetch(before, part.slice * op.before_stride, part, tile), part, more);
+        decode(fetch_passing(before, part.slice * op.before_stride, part, tile, is_passing), part, more);
         decode(raw, part, values);
         GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) values[i] += more[i];
     } else {

@@ -10,6 +10,7 @@
 //   numbers  for each group 32 bytes, or the top four bits of each: word w has numbers 8w to 8w + 3 in its high
 //            nibbles, and the next four in its low ones
 //
+// The scales and extras are aligned so that one load takes those of two groups, and zeros fill the gaps between planes.
 // A row of plain floats is the last plane alone, padded with zeros to a multiple of 8 values.
 
 // The plain formats have the codes of their types.
@@ -79,16 +80,18 @@ GRAL_FN quant_factors quant_decode_factors(quant_side side, u32 format) {
     return factors;
 }
 
-// Numbers 4 * quad to 4 * quad + 3 of a group, as bytes. `nibbles` is the group's word quad / 2.
+// The extra bits of numbers 4 * quad to 4 * quad + 3 of a group, from bit 3 of each byte down, among stray ones.
+GRAL_FN u32 quant_extras_of(quant_side side, u32 format, u32 quad) {
+    if (format != QUANT_Q6_K) return quad < 3 ? side.extras[0] << (3 - quad) : side.extras[0] >> (quad - 3);
+    u32 extras = quad < 4 ? side.extras[0] : side.extras[1];
+    return quad % 4 ? extras >> (2 * (quad % 4) - 2) : extras << 2;
+}
+
+// Those numbers, as bytes. `nibbles` is the group's word quad / 2.
 GRAL_FN u32 quant_decode_quad(u32 nibbles, quant_side side, u32 format, u32 quad) {
     u32 bytes = (quad % 2 ? nibbles << 4 : nibbles) & 0xF0F0F0F0u;
-    if (format == QUANT_Q5_0 || format == QUANT_Q5_K) {
-        bytes |= (quad < 3 ? side.extras[0] << (3 - quad) : side.extras[0] >> (quad - 3)) & 0x08080808u;
-    }
-    if (format == QUANT_Q6_K) {
-        u32 extras = quad < 4 ? side.extras[0] : side.extras[1];
-        bytes |= (quad % 4 ? extras >> (2 * (quad % 4) - 2) : extras << 2) & 0x0C0C0C0Cu;
-    }
+    if (format == QUANT_Q5_0 || format == QUANT_Q5_K) bytes |= quant_extras_of(side, format, quad) & 0x08080808u;
+    if (format == QUANT_Q6_K) bytes |= quant_extras_of(side, format, quad) & 0x0C0C0C0Cu;
     return bytes;
 }
 

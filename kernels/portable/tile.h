@@ -158,14 +158,16 @@ typedef struct {
     u32 words[WORDS];
 } Raw;
 
+#define fetch(data, origin, part, tile) fetch_passing(data, origin, part, tile, 0)
+
 #ifdef TYPE
 
-GRAL_FN Raw fetch(const GRAL_GLOBAL u8* data, u64 origin, Part part, Tile tile) {
+GRAL_FN Raw fetch_passing(const GRAL_GLOBAL u8* data, u64 origin, Part part, Tile tile, u32 is_passing) {
     data += (origin + tile.offset) * GRAL_SIZE(TYPE);
     Raw raw;
     GRAL_UNROLL for (u32 c = 0; c < WORDS / 4; c++) {
         gral_chunk chunk = zero_chunk();
-        if (is_live(tile, c * LANES)) chunk = gral_load_chunk(data, c * part.width);
+        if (is_live(tile, c * LANES)) chunk = load_chunk_passing(data, c * part.width, is_passing);
         GRAL_UNROLL for (u32 i = 0; i < 4; i++) raw.words[4 * c + i] = chunk.words[i];
     }
     return raw;
@@ -222,7 +224,7 @@ GRAL_FN Raw encode(const float* values, Part part) {
 #define FOR_EACH_VALUE(size) \
     GRAL_UNROLL for (u32 i = 0; i < VALUES; i++, data += part.width * part.step * (size)) if (is_live(tile, i))
 
-GRAL_FN Raw fetch(const GRAL_GLOBAL u8* data, u64 origin, Part part, Tile tile) {
+GRAL_FN Raw fetch_passing(const GRAL_GLOBAL u8* data, u64 origin, Part part, Tile tile, u32 is_passing) {
     data += (origin + tile.offset) * part_size(part);
     Raw raw = {{0}};
     if (part.type == GRAL_F32) {

@@ -3,18 +3,18 @@
 // The first rounds the tokens to bf16, in the order that the second reads them. In the second, a group takes a few
 // pairs of rows, and its warps share out the columns. Each lane loads whole groups of 32 numbers, and turns them into
 // bf16 in its registers. The order of a sum is free, so a lane's numbers can be the very columns that the instruction
-// expects of it. Those conversions bound it for formats of under 8 bits, and memory for the others.
+// expects of it.
 
 #define STAGE_GROUP 1024
 
-constexpr u32 CHUNKS = QUANT_HAS_NIBBLES(FORMAT) ? 1 : 2;
+// In a step, each of 4 lanes takes the next two chunks of a row's numbers. Those are this many groups, and octets.
+constexpr u32 GROUPS = QUANT_HAS_NIBBLES(FORMAT) ? 2 : 1, OCTETS = 4 * GROUPS;
 
-// A step is 128 columns: a group of 32 for each of 4 lanes.
-GRAL_FN u32 steps_of(const product_args& args) { return ((u32)args.layout.cols + 127) / 128; }
+GRAL_FN u32 steps_of(const product_args& args) { return ((u32)args.layout.cols + 32 * OCTETS - 1) / (32 * OCTETS); }
 
-// The chunk that a lane reads for one octet of its group, in a step of one tile of 8 tokens.
+// The chunk that a lane reads for one of its octets, in a step of one tile of 8 tokens.
 GRAL_FN u64 staged_chunk(const product_args& args, u32 tile, u32 step, u32 octet, u32 lane) {
-    return (((u64)tile * steps_of(args) + step) * 4 + octet) * 32 + lane;
+    return (((u64)tile * steps_of(args) + step) * OCTETS + octet) * 32 + lane;
 }
 
 // A group takes a token. `factors` gets what the product must be multiplied by.
@@ -24,7 +24,7 @@ GRAL_KERNEL(thin_stage, STAGE_GROUP)(const product_args args, u8* staged, float*
     const u32 token = gral_group(), cols = (u32)args.layout.cols;
     const u8* x = args.x + token * args.x_stride * GRAL_SIZE(args.x_type);
     float squares = 0.0f;
-    for (u32 octet = gral_thread(); octet < 16 * steps_of(args); octet += gral_group_size()) {
+    for (u32 octet = gral_thread(); octet < 4 * OCTETS * steps_of(args); octet += gral_group_size()) {
         float values[8] = {}, weights[8];
         if (8 * octet < cols) quant_load_floats(x, octet, args.x_type, values);
         if (8 * octet < cols && args.norm) {
@@ -34,7 +34,8 @@ GRAL_KERNEL(thin_stage, STAGE_GROUP)(const product_args args, u8* staged, float*
                 values[i] *= weights[i];
             }
         }
-        u64 chunk = staged_chunk(args, token / 8, octet / 16, octet % 4, token % 8 * 4 + octet / 4 % 4);
+        const u32 lane = token % 8 * 4 + octet / OCTETS % 4;
+        const u64 chunk = staged_chunk(args, token / 8, octet / OCTETS / 4, octet % OCTETS, lane);
         // In the order of `decoder::pair`.
         const float paired[8] = {values[0], values[2], values[1], values[3],
                                  values[4], values[6], values[5], values[7]};
@@ -44,82 +45,84 @@ GRAL_KERNEL(thin_stage, STAGE_GROUP)(const product_args args, u8* staged, float*
     if (gral_thread() == 0) factors[token] = factor;
 }
 
-// A lane's share of one step: a group of each of its rows.
-template <u32 ROWS> struct groups_in_flight {
-    gral_chunk numbers[ROWS][CHUNKS];
-    quant_side sides[ROWS];
-};
-
-GRAL_FN u32 pair_fma(u32 a, u32 b, u32 c) {
-    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
-    return a;
-}
-
-// Turns the numbers of one group into bf16, without a conversion: each becomes the low bits of a float, with its sign
-// bit turned. Up to 7 bits fit a bf16, which does two at a time. A whole byte needs an f32.
-struct decoder {
-    // The bits of a number that the conversion takes.
-    static constexpr u32 BITS = CHUNKS == 2 ? 8 : FORMAT == QUANT_Q4_0 || FORMAT == QUANT_Q4_K ? 4 : 7;
-    const gral_chunk* numbers;
+// A lane's share of one step of a row.
+struct row_in_flight {
+    gral_chunk numbers[2];
+    // With two groups, `side.scale` has the scales of both, and `more` the second one's extras.
     quant_side side;
-    quant_factors factors;
+    u32 more[2];
 
-    // Numbers 0 and 2 of a quad, or with `odd` 1 and 3.
-    __device__ u32 pair(u32 quad, u32 odd) const {
-        const float scale = factors.scales[FORMAT == QUANT_Q6_K ? quad / 4 : 0];
-        if constexpr (BITS == 8) {
-            float values[2];
-            GRAL_UNROLL for (u32 i = 0; i < 2; i++) {
-                u32 bits, bytes = numbers[quad / 4].words[quad % 4] ^ 0x80808080u;
-                asm("prmt.b32 %0, %1, 0x47000000, %2;" : "=r"(bits) : "r"(bytes), "r"(0x7404u + 16 * (2 * i + odd)));
-                values[i] = fmaf(gral_bits_float(bits), scale, -(32768.0f + 128.0f) * scale);
-            }
-            return gral_floats_to_bf16x2(values[0], values[1]);
-        } else {
-            constexpr u32 BOTH = 0x10001, ZERO = (0x4300 | 1 << (BITS - 1)) * BOTH;
-            const u32 word = numbers[0].words[quad / 2];
-            u32 bits = BITS == 4 ? word >> (8 * odd + (quad % 2 ? 0 : 4))
-                                 : quant_decode_quad(word, side, FORMAT, quad) >> (8 * odd + 1);
-            asm("lop3.b32 %0, %0, %1, %2, 0x6A;" : "+r"(bits) : "r"(((1 << BITS) - 1) * BOTH), "r"(ZERO));
-            const float step = scale * (1 << (8 - BITS)), bias = factors.bias;
-            const u32 centered = pair_fma(bits, 0x3F80 * BOTH, ZERO | 0x8000 * BOTH);
-            return pair_fma(centered, gral_floats_to_bf16x2(step, step), gral_floats_to_bf16x2(bias, bias));
+    // Past the row's end nothing is loaded: what is here already meets tokens of zeros.
+    __device__ void fetch(const u8* row, const quant_layout& layout, u32 group) {
+        const u32 groups = (u32)layout.cols / 32;
+        if (group >= groups) return;
+        const u8* first = row + ((u32)layout.numbers + 32 / GROUPS * group);
+        numbers[0] = gral_load_chunk_once(first, 0);
+        if (GROUPS == 1 || FORMAT >= QUANT_Q4_K || group + 1 < groups) numbers[1] = gral_load_chunk_once(first, 1);
+        side = quant_load_side(row, layout, FORMAT, group, 0);
+        if (GROUPS == 1) return;
+        // These wider loads replace those of one group.
+        side.scale = *(const u32*)(row + ((u32)layout.scales + 2 * group));
+        const u8* extras = row + ((u32)layout.extras + 4 * (BITS - 4) * group);
+        if (BITS == 5) {
+            const gral_u32x2 both = *(const gral_u32x2*)extras;
+            side.extras[0] = both.x, more[0] = both.y;
+        } else if (BITS == 6) {
+            const gral_u32x4 both = *(const gral_u32x4*)extras;
+            side.extras[0] = both.x, side.extras[1] = both.y, more[0] = both.z, more[1] = both.w;
         }
     }
+
+    __device__ quant_side side_of(u32 group) const {
+        if (GROUPS == 1) return side;
+        if (group == 0) return {side.super, side.scale & 0xFFFF, {side.extras[0], side.extras[1]}};
+        return {side.super, side.scale >> 16, {more[0], more[1]}};
+    }
 };
+
+template <u32 ROWS>
+GRAL_FN void fetch(row_in_flight (&held)[ROWS], const u8* const* rows, const quant_layout& layout, u32 step) {
+    const u32 group = GROUPS * (4 * step + gral_thread() % 4);
+    GRAL_UNROLL for (u32 row = 0; row < ROWS; row++) held[row].fetch(rows[row], layout, group);
+}
 
 template <u32 TOKEN_TILES, u32 ROWS>
-GRAL_FN void accumulate(const groups_in_flight<ROWS>& held, const u8* const* inputs, u32 step,
+GRAL_FN void accumulate(const row_in_flight (&held)[ROWS], const u8* const* inputs, u32 step,
                         float (*sums)[TOKEN_TILES][4]) {
-    decoder decoders[ROWS];
-    GRAL_UNROLL for (u32 row = 0; row < ROWS; row++) {
-        decoders[row] = {held.numbers[row], held.sides[row], quant_decode_factors(held.sides[row], FORMAT)};
-    }
-    GRAL_UNROLL for (u32 octet = 0; octet < 4; octet++) {
-        gral_chunk tokens[TOKEN_TILES];
-        GRAL_UNROLL for (u32 i = 0; i < TOKEN_TILES; i++) {
-            tokens[i] = gral_load_chunk(inputs[i] + 2048 * (u64)step, 32 * octet);
+    GRAL_UNROLL for (u32 group = 0; group < GROUPS; group++) {
+        decoder decoders[ROWS];
+        GRAL_UNROLL for (u32 row = 0; row < ROWS; row++) {
+            decoders[row] = decoder::of(held[row].numbers + group, held[row].side_of(group));
         }
-        GRAL_UNROLL for (u32 turn = 0; turn < ROWS; turn++) {
-            const u32 tile = turn / 2, quad = 2 * octet + turn % 2;
-            u32 weights[4];
-            GRAL_UNROLL for (u32 i = 0; i < 4; i++) weights[i] = decoders[2 * tile + i % 2].pair(quad, i / 2);
+        GRAL_UNROLL for (u32 octet = 0; octet < 4; octet++) {
+            gral_chunk tokens[TOKEN_TILES];
             GRAL_UNROLL for (u32 i = 0; i < TOKEN_TILES; i++) {
-                multiply<GRAL_BF16>(sums[tile][i], weights, tokens[i].words + turn % 2 * 2);
+                tokens[i] = gral_load_chunk(inputs[i] + 512 * OCTETS * (u64)step, 32 * (4 * group + octet));
+            }
+            GRAL_UNROLL for (u32 turn = 0; turn < ROWS; turn++) {
+                const u32 tile = turn % (ROWS / 2), half = turn / (ROWS / 2);
+                u32 weights[4];
+                GRAL_UNROLL for (u32 i = 0; i < 4; i++) {
+                    weights[i] = decoders[2 * tile + i % 2].pair(2 * octet + half, i / 2);
+                }
+                GRAL_UNROLL for (u32 i = 0; i < TOKEN_TILES; i++) {
+                    multiply<GRAL_BF16>(sums[tile][i], weights, tokens[i].words + 2 * half);
+                }
             }
         }
     }
 }
 
-// A group has TILES of 8 pairs, and a lane DEPTH steps in flight.
-template <u32 TOKEN_TILES, u32 TILES, u32 DEPTH>
+// A group has TILES of 8 pairs. A lane has one step in flight: a second one measures slower than more warps do.
+template <u32 TOKEN_TILES, u32 TILES>
 GRAL_FN void thin(const product_args& args, const u8* staged, const float* factors) {
     GRAL_LAUNCH_DEPENDENTS();
     constexpr u32 TOKENS = 8 * TOKEN_TILES, PAIRS = 8 * TILES, ROWS = 2 * TILES;
     // One for each warp. The padding spreads a fragment over the banks.
     typedef float partial[TOKENS][2 * PAIRS + 4];
     GRAL_DYNAMIC_SHARED(partial, partials);
-    const u32 lane = gral_thread() % 32, warp = gral_thread() / 32, warps = gral_group_size() / 32;
+    // The shuffle tells the compiler that the loop below is the same for every lane.
+    const u32 lane = gral_thread() % 32, warp = gral_shuffle(gral_thread() / 32, 0), warps = gral_group_size() / 32;
     const u32 steps = steps_of(args);
     // The passes over the same rows run together, so that all but one find them in the cache.
     const u32 passes = (args.tokens + TOKENS - 1) / TOKENS;
@@ -132,27 +135,14 @@ GRAL_FN void thin(const product_args& args, const u8* staged, const float* facto
     GRAL_UNROLL for (u32 i = 0; i < TOKEN_TILES; i++) {
         inputs[i] = staged + 16 * staged_chunk(args, GRAL_MIN(first_token + 8 * i, args.tokens - 1) / 8, 0, 0, lane);
     }
-    // Past the row's end its last group is read again, and meets tokens of zeros.
-    auto fetch = [&](groups_in_flight<ROWS>& held, u32 step) {
-        if (step >= steps) return;
-        const u32 group = GRAL_MIN(4 * step + lane % 4, (u32)args.layout.cols / 32 - 1);
-        GRAL_UNROLL for (u32 row = 0; row < ROWS; row++) {
-            const u8* numbers = rows[row] + ((u32)args.layout.numbers + 16 * CHUNKS * group);
-            GRAL_UNROLL for (u32 c = 0; c < CHUNKS; c++) held.numbers[row][c] = gral_load_chunk_once(numbers, c);
-            held.sides[row] = quant_load_side(rows[row], args.layout, FORMAT, group, 0);
-        }
-    };
-    groups_in_flight<ROWS> held[DEPTH];
-    GRAL_UNROLL for (u32 i = 0; i < DEPTH; i++) fetch(held[i], warp + i * warps);
+    row_in_flight held[ROWS] = {};
+    fetch(held, rows, args.layout, warp);
     GRAL_WAIT();
 
     float sums[TILES][TOKEN_TILES][4] = {};
-    GRAL_NO_UNROLL for (u32 first = warp; first < steps; first += DEPTH * warps) {
-        GRAL_UNROLL for (u32 i = 0; i < DEPTH; i++) {
-            const u32 step = first + i * warps;
-            if (step < steps) accumulate<TOKEN_TILES>(held[i], inputs, step, sums);
-            fetch(held[i], step + DEPTH * warps);
-        }
+    GRAL_NO_UNROLL for (u32 step = warp; step < steps; step += warps) {
+        accumulate<TOKEN_TILES>(held, inputs, step, sums);
+        fetch(held, rows, args.layout, step + warps);
     }
 
     GRAL_UNROLL for (u32 i = 0; i < TILES * TOKEN_TILES * 4; i++) {
@@ -165,21 +155,23 @@ GRAL_FN void thin(const product_args& args, const u8* staged, const float* facto
         const u32 pair = first_pair + item % PAIRS, token = first_token + item / PAIRS;
         if (pair >= pairs_of(args) || token >= args.tokens) continue;
         const product_ending ending(args, pair, token, true);
+        const float factor = factors[token];
         float results[2] = {};
-        for (u32 i = 0; i < warps; i++) {
+        GRAL_NO_UNROLL for (u32 i = 0; i < warps; i++) {
             GRAL_UNROLL for (u32 second = 0; second < 2; second++) {
                 results[second] += partials[i][item / PAIRS][second * PAIRS + item % PAIRS];
             }
         }
-        ending.store(args, results[0] * factors[token], results[1] * factors[token]);
+        ending.store(args, results[0] / decoder::UNIT * factor, results[1] / decoder::UNIT * factor);
     }
 }
 
-#define THIN_KERNEL(name, max_group, token_tiles, tiles, depth)                                            \
-    GRAL_KERNEL_RESIDENT(name, max_group, 2)(const product_args args, const u8* staged, const float* factors) { \
-        thin<token_tiles, tiles, depth>(args, staged, factors);                                            \
+// A multiprocessor holds `resident` of the largest groups. thin.rs has the same numbers.
+#define THIN_KERNEL(name, max_group, resident, token_tiles, tiles)                                                   \
+    GRAL_KERNEL_RESIDENT(name, max_group, resident)(const product_args args, const u8* staged, const float* factors) { \
+        thin<token_tiles, tiles>(args, staged, factors);                                                             \
     }
 
-THIN_KERNEL(thin_8, 512, 1, 1, 3 - CHUNKS)
-THIN_KERNEL(thin_16, 512, 2, 1, 1)
-THIN_KERNEL(thin_32, 256, 4, 2, 1)
+THIN_KERNEL(thin_8, 512, 2, 1, 1)
+THIN_KERNEL(thin_16, 512, 1, 2, 2)
+THIN_KERNEL(thin_32, 384, 1, 4, 2)

@@ -36,11 +36,6 @@ struct staged_tokens {
     __device__ gral_u32x2& group(u32 token, u32 index) const { return groups[token * (units * UNIT / 32) + index]; }
 };
 
-GRAL_FN float warp_sum(float value) {
-    GRAL_UNROLL for (u32 mask = GRAL_WARP / 2; mask > 0; mask /= 2) value += gral_shuffle_xor(value, mask);
-    return value;
-}
-
 // Rounds an octet, together with the three lanes that hold the rest of its group. The whole warp calls.
 GRAL_FN void stage_rounded(const staged_tokens& staged, u32 token, u32 octet, bool inside, const float* values) {
     float largest = 0.0f, sum = 0.0f;
@@ -167,7 +162,7 @@ template <u32 TOKENS> GRAL_FN void matvec(const product_args& args, u8* shared, 
     GRAL_NO_UNROLL for (u32 token = 0; token < TOKENS; token++) {
         u64 start = GRAL_MIN(first_token + token, args.tokens - 1) * args.x_stride * GRAL_SIZE(args.x_type);
         float sum = stage_token(args, staged, token, args.x + start);
-        if (args.norm) sum = warp_sum(sum);
+        if (args.norm) sum = gral_team_sum(sum, GRAL_WARP, 0);
         if (lane == 0) squares[token * warps + warp] = sum;
     }
     gral_barrier();
@@ -199,7 +194,7 @@ template <u32 TOKENS> GRAL_FN void matvec(const product_args& args, u8* shared, 
         float results[2] = {0.0f, 0.0f};
         GRAL_UNROLL for (u32 t = 0; t < TOKENS; t++) {
             GRAL_UNROLL for (u32 second = 0; second < 2; second++) {
-                float sum = warp_sum(sums[t][second]);
+                float sum = gral_team_sum(sums[t][second], GRAL_WARP, 0);
                 if (lane == t) results[second] = sum * factor;
             }
         }

@@ -25,6 +25,7 @@ pub(super) fn describe(context: &Context) -> Result<Facts> {
             number(Attribute::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z)?,
         ],
         max_shared_bytes: number(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)? as usize,
+        cache_bytes: number(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize,
     };
     let properties = Properties {
         name: device.name()?,
@@ -33,7 +34,7 @@ pub(super) fn describe(context: &Context) -> Result<Facts> {
         driver: format!("CUDA {}.{}", driver.0, driver.1),
         memory_bytes,
         max_allocation_bytes: memory_bytes,
-        cache_bytes: number(Attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.into(),
+        cache_bytes: limits.cache_bytes as u64,
         local_memory_bytes: limits.max_shared_bytes as u64,
         compute_units: limits.multiprocessors,
         warp_size: limits.warp,

@@ -24,6 +24,8 @@ pub(crate) struct Limits {
     /// The most bytes of shared memory that a group can have. Where the vendor wants to be asked for a large
     /// amount, [`Function::launch`] asks.
     pub max_shared_bytes: usize,
+    /// The size of the cache that all multiprocessors share.
+    pub cache_bytes: usize,
 }
 
 /// Compiles or loads modules for one device. Each is asked for once, unless that fails or two threads race.

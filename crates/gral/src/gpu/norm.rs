@@ -36,7 +36,7 @@ struct Norm {
     eps: f32,
     centered: u32,
     shifted: u32,
-    unused: u32,
+    exceeds_cache: u32,
 }
 
 pub(super) unsafe fn norm(queue: &Queue<'_>, op: &NormOp) -> Result<Outcome> {
@@ -65,7 +65,7 @@ pub(super) unsafe fn norm(queue: &Queue<'_>, op: &NormOp) -> Result<Outcome> {
         eps: op.eps,
         centered: op.centered.into(),
         shifted: (fit != Fit::Whole).into(),
-        unused: 0,
+        exceeds_cache: (op.x.len() * dtype.size() > queue.limits.cache_bytes).into(),
     };
     let params = Arg::of(&params);
     let NormOp { y, sum, means, scales, x, before, weight, bias, .. } = *op;

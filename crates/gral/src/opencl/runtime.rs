@@ -30,6 +30,7 @@ impl OpenClRuntime {
             // OpenCL states no limit. These are NVIDIA's, and keep an axis below the 2³² work-items of AMD's.
             max_groups: [u32::MAX / 1024, 65_535, 65_535],
             max_shared_bytes: properties.local_memory_bytes as usize,
+            cache_bytes: properties.cache_bytes as usize,
         };
         let kernels = Arc::new(GpuKernels::new(limits, Box::new(Compiler::new(&context)?)));
         Ok(Self { allocations: Allocations::new(&context)?, context, kernels, properties })

@@ -19,6 +19,7 @@ pub(super) fn describe(context: &Context) -> Result<Facts> {
         multiprocessors: device.multiprocessors,
         max_groups: [across.min(u32::MAX / device.max_block_threads.max(1)), down.min(65535), deep.min(65535)],
         max_shared_bytes: device.shared_memory,
+        cache_bytes: device.cache_bytes,
     };
     let properties = Properties {
         name: device.name,

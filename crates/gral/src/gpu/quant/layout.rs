@@ -55,8 +55,8 @@ impl Layout {
     fn new(format: QuantFormat, rows: usize, cols: usize) -> Self {
         let (super_bytes, scale_bytes, bits) = parts(format);
         let (extra_bits, main_bits) = if bits < 8 { (bits - 4, 4) } else { (0, bits) };
-        let scales = (cols / 256 * super_bytes).next_multiple_of(2);
-        let extras = (scales + cols / GROUP_VALUES * scale_bytes).next_multiple_of(8);
+        let scales = (cols / 256 * super_bytes).next_multiple_of(4);
+        let extras = (scales + cols / GROUP_VALUES * scale_bytes).next_multiple_of(8 * extra_bits.max(1));
         let numbers = (extras + cols / 8 * extra_bits).next_multiple_of(16);
         let row_bytes = numbers + cols.div_ceil(8) * main_bits;
         let [rows, cols, row_bytes, scales, extras, numbers] =
@@ -82,6 +82,7 @@ pub(in crate::gpu) fn pack_row(format: QuantFormat, row: &[u8], packed: &mut [u8
     let layout = Layout::new(format, 1, row.len() / format.block_bytes() * format.block_values());
     let (super_bytes, scale_bytes, bits) = parts(format);
     let groups = format.block_values() / GROUP_VALUES;
+    packed[..layout.numbers as usize].fill(0);
     let mut put = |plane: u64, index: usize, bytes: &[u8]| {
         packed[plane as usize + index * bytes.len()..][..bytes.len()].copy_from_slice(bytes);
     };

@@ -25,15 +25,14 @@ const KERNELS: [(Kernel, [Kernel; 3]); 7] = [
 ];
 const FIRST_QUANTIZED: u32 = 3;
 
-/// For each kernel, the tokens of a pass and the rows of a group.
-const SHAPES: [(usize, usize); 3] = [(8, 16), (16, 16), (32, 32)];
+/// For each kernel, the tokens of a pass, the rows of a group, and the warps that a multiprocessor holds.
+const SHAPES: [(usize, usize, usize); 3] = [(8, 16, 32), (16, 32, 16), (32, 32, 12)];
 /// Fewer are one pass of the matrix-vector kernel. For more, a dequantized copy and a GEMM are faster.
 const TOKENS: std::ops::RangeInclusive<usize> = 5..=128;
-/// The warps that a multiprocessor holds.
-const RESIDENT_WARPS: usize = 32;
 /// Groups of fewer measure slower.
 const FEWEST_WARPS: usize = 4;
-const STEP_COLUMNS: usize = 128;
+/// The columns that a warp takes at a time, or half as many if the numbers are whole bytes.
+const STEP_COLUMNS: usize = 256;
 
 /// Declines where another way is faster, or where the kernels' conditions do not hold.
 pub(super) unsafe fn thin(queue: &Queue<'_>, op: &QuantMatmulOp, args: &Args) -> Result<Outcome> {
@@ -42,15 +41,15 @@ pub(super) unsafe fn thin(queue: &Queue<'_>, op: &QuantMatmulOp, args: &Args) ->
         return Ok(Outcome::Declined);
     }
     let (stage, products) = KERNELS[(format - FIRST_QUANTIZED) as usize];
-    let variant = SHAPES.iter().position(|&(most, _)| tokens <= most).unwrap_or(SHAPES.len() - 1);
+    let variant = SHAPES.iter().position(|&(most, ..)| tokens <= most).unwrap_or(SHAPES.len() - 1);
     let staged = queue.call.scratch(2 * tokens.next_multiple_of(8) * cols.next_multiple_of(STEP_COLUMNS))?;
     let factors = queue.call.scratch(tokens * size_of::<f32>())?;
     let args = args![Arg::of(args), staged, factors];
-    let (pass_tokens, rows) = SHAPES[variant];
+    let (pass_tokens, rows, resident_warps) = SHAPES[variant];
     let groups = op.weights.rows.div_ceil(rows) * tokens.div_ceil(pass_tokens);
     // A warp's start and end cost as much as a few steps, so there are only as many as it takes to fill the device.
-    let warps = (queue.limits.multiprocessors as usize * RESIDENT_WARPS).div_ceil(groups).max(FEWEST_WARPS);
-    let group = queue.group(products[variant], 32 * warps.min(cols.div_ceil(STEP_COLUMNS)) as u32)?;
+    let warps = (resident_warps / groups.div_ceil(queue.limits.multiprocessors as usize)).max(FEWEST_WARPS);
+    let group = queue.widest_group(products[variant], 32 * warps.min(cols.div_ceil(STEP_COLUMNS)) as u32)?;
     let shared_bytes = (group as usize / 32 * pass_tokens * (rows + 4) * size_of::<f32>()) as u32;
     let product = Launch { shared_bytes, ..Launch::new([groups as u32, 1, 1], group) };
     // SAFETY: the inputs are aligned, the scratch memory holds whole tiles of tokens and whole steps, and the kernels

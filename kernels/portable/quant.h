@@ -74,18 +74,15 @@ GRAL_KERNEL(quant_prepare, 1024)(GRAL_BUFFER(const u8, x), u32 type, u64 stride,
         largest = fmaxf(largest, fabsf(normed ? value * gral_load(norm, i, type) : value));
     }
     squares = gral_group_sum(squares, scratch);
-    largest = gral_group_max(largest, scratch);
+    quant_range range = quant_range_for(gral_group_max(largest, scratch), staged_type);
 
-    i32 exponent = (i32)(gral_float_bits(largest) >> 23) - (staged_type == GRAL_F16 ? 14 : 0);
-    exponent = GRAL_MIN(GRAL_MAX(exponent, 1), 253);
-    float shrink = gral_bits_float((u32)(254 - exponent) << 23);
     for (u64 i = gral_thread(); i < padded; i += gral_group_size()) {
         float value = i < cols ? gral_load(x, token * stride + i, type) : 0.0f;
         if (normed && i < cols) value *= gral_load(norm, i, type);
-        gral_store(staged, token * padded + i, staged_type, value * shrink);
+        gral_store(staged, token * padded + i, staged_type, value * range.shrink);
     }
     float norm_scale = normed ? rsqrtf(squares / (float)cols + eps) : 1.0f;
-    if (gral_thread() == 0) factors[token] = norm_scale * gral_bits_float((u32)exponent << 23);
+    if (gral_thread() == 0) factors[token] = norm_scale * range.grow;
 }
 
 // A team of `width` threads takes a row for one token, which is the grid's y. The weights' bytes bound it.

@@ -107,4 +107,16 @@ GRAL_FN void quant_load_floats(const GRAL_GLOBAL u8* data, u64 octet, u32 type, 
     }
 }
 
-GRAL_FN float quant_swiglu(float gate, float up) { return gate / (1.0f + expf(-gate)) * up; }
+// Powers of two: one that brings a token well inside the range of a type, and its inverse.
+typedef struct {
+    float shrink, grow;
+} quant_range;
+
+GRAL_FN quant_range quant_range_for(float largest, u32 type) {
+    i32 exponent = (i32)(gral_float_bits(largest) >> 23) - (type == GRAL_F16 ? 14 : 0);
+    exponent = GRAL_MIN(GRAL_MAX(exponent, 1), 253);
+    quant_range range = {gral_bits_float((u32)(254 - exponent) << 23), gral_bits_float((u32)exponent << 23)};
+    return range;
+}
+
+GRAL_FN float quant_swiglu(float gate, float up) { return gral_fast_divide(gate, 1.0f + expf(-gate)) * up; }

@@ -135,11 +135,15 @@ fn sizes(specs: &mut Vec<Spec>, format: &'static str, lengths: &[usize], turn: u
         specs.push(product(format, [nth(&[37, 66], step), cols, tokens], [F32; 2], nth(&[OVER, NORM | SWIGLU], step)));
     }
     specs.push(product(format, [70, 256, nth(&[33, 64, 129, 200], turn)], [F32; 2], 0));
+    // Groups of rows and of tokens that end part-way, and more columns than shared memory holds at once.
+    let cols = if lengths[0] == 256 { 768 } else { 736 };
+    specs.push(product(format, [131, cols, 67], [nth(&FLOATS, turn); 2], RESIDUAL));
     for (step, tokens) in [1, 3, 40].into_iter().enumerate() {
         let plain = |types| product(format, [18, 256, tokens], types, 0);
         specs.extend([
             plain(nth(&[[F16, F16], [BF16, BF16], [F16, F32], [F32, BF16]], turn + step)),
             plain([F32; 2]).holding("x", Data::Random(1e6)).tag("beyond_f16"),
+            plain([F32; 2]).holding("x", Data::Random(1e-20)).spread(0.06, 1.6e-20).tag("below_f16"),
             plain([F32; 2]).holding("x", Data::Floats([[0.0; 256], [1.0; 256]].concat())).tag("rows_of_zeros"),
         ]);
     }

@@ -167,6 +167,8 @@ pub fn large(shrink: usize) -> Vec<Workload> {
         ("gemm_input", gemm([F16; 2], &[], [rows[0], 8, 4096]), GEMM),
         ("dequantize", dequantize("q4_0", rows[0], 4096, F16), "w:r. y:r."),
         ("quant_matmul", product("q8_0", [rows[0], 4096, 1], [F32; 2], 0), WEIGHTS),
+        ("quant_matmul_thin", product("q8_0", [rows[0], 4096, 9], [F32; 2], 0), WEIGHTS),
+        ("quant_matmul_wide", product("q8_0", [rows[0], 4096, 40], [F32; 2], 0), WEIGHTS),
         ("conv_forward", conv_forward, "x:n... y:n..."),
         ("conv_backward_data", conv_data, "dy:n... dx:n..."),
         ("batch_norm_inference", inference, "x:.c.. scale:c bias:c mean:c variance:c y:.c.."),

@@ -4,6 +4,7 @@ use std::io;
 
 use gral_cuda::Context;
 use gral_cuda::sys::CUfunction_attribute as Attribute;
+use parking_lot::Mutex;
 
 use super::stream::VendorStream;
 use crate::backend::Stream;
@@ -56,7 +57,8 @@ impl LoadedModule for CudaModule {
         let dynamic = self.loader.limits.max_shared_bytes as i32 - fixed;
         function.set_attribute(Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic)?;
         let max_group = function.attribute(Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)? as u32;
-        Ok(Box::new(CudaFunction { function, max_group, dependent_launch: self.loader.dependent_launch }))
+        let dependent_launch = self.loader.dependent_launch;
+        Ok(Box::new(CudaFunction { function, max_group, dependent_launch, last_residence: Mutex::default() }))
     }
 }
 
@@ -64,6 +66,8 @@ struct CudaFunction {
     function: gral_cuda::Function,
     max_group: u32,
     dependent_launch: bool,
+    /// The driver's last count of resident clusters, after the group, shared memory and cluster that it was for.
+    last_residence: Mutex<Option<([u32; 3], u32)>>,
 }
 
 impl Function for CudaFunction {
@@ -72,8 +76,14 @@ impl Function for CudaFunction {
     }
 
     fn resident_clusters(&self, launch: &Launch) -> Result<u32> {
+        let key = [launch.group, launch.shared_bytes, launch.cluster];
+        if let Some((_, resident)) = self.last_residence.lock().filter(|&(last, _)| last == key) {
+            return Ok(resident);
+        }
         let shape = gral_cuda::Launch::new(launch.groups, [launch.group, 1, 1]).shared_bytes(launch.shared_bytes);
-        Ok(self.function.resident_clusters(&shape.cluster([launch.cluster, 1, 1]))?)
+        let resident = self.function.resident_clusters(&shape.cluster([launch.cluster, 1, 1]))?;
+        *self.last_residence.lock() = Some((key, resident));
+        Ok(resident)
     }
 
     unsafe fn launch(&self, stream: &dyn Stream, launch: &Launch, args: &[Arg<'_>]) -> Result<()> {

@@ -3,7 +3,7 @@
 mod layout;
 mod matvec;
 mod product;
-mod thin;
+mod units;
 
 use gral_kernels::{Dialect, Kernel, index};
 
@@ -77,7 +77,7 @@ fn threads_for(queue: &Queue<'_>, items: usize) -> usize {
 pub(super) unsafe fn quant_matmul(queue: &Queue<'_>, op: &QuantMatmulOp) -> Result<Outcome> {
     if let Some(args) = &product::Args::of(queue, op)
         // SAFETY: passed on to the caller.
-        && unsafe { thin::thin(queue, op, args)? == Outcome::Done || matvec::matvec(queue, op, args)? == Outcome::Done }
+        && unsafe { units::multiply(queue, op, args)? == Outcome::Done || matvec::matvec(queue, op, args)? == Outcome::Done }
     {
         return Ok(Outcome::Done);
     }

@@ -9,7 +9,8 @@ use super::timing::median;
 use super::{Bound, Row};
 use crate::Outcome;
 
-const ROUNDS: usize = 41;
+/// A shared host changes its pace from one millisecond to the next, so a median needs many.
+const ROUNDS: usize = 401;
 /// Few enough that no driver's queue fills up.
 const CALLS: usize = 200;
 const LENGTH: usize = 32;

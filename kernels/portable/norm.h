@@ -55,7 +55,7 @@ GRAL_FN Moments add_tile(Moments moments, const float* values, Tile tile, u32 ce
 #endif
 
 // Where there are registers to spare, the weight is read beside the row. OpenCL sets no bound on registers.
-#if ONE_TILE && VALUES <= 16 && !defined(EDGES) && !defined(GRAL_OPENCL)
+#if ONE_TILE && VALUES <= 16 && !defined(EDGES) && !defined(RESIDENT) && !defined(GRAL_OPENCL)
 #define EARLY_WEIGHT
 #endif
 

@@ -39,11 +39,14 @@ typedef struct {
 
 #ifdef COLUMNS
 #define MAX_GROUP 256
-#define TILE_KERNEL(name) GRAL_KERNEL_RESIDENT(name, MAX_GROUP, 4)
-#else
+#define RESIDENT 4
+#endif
 #ifndef MAX_GROUP
 #define MAX_GROUP 1024
 #endif
+#ifdef RESIDENT
+#define TILE_KERNEL(name) GRAL_KERNEL_RESIDENT(name, MAX_GROUP, RESIDENT)
+#else
 #define TILE_KERNEL(name) GRAL_KERNEL(name, MAX_GROUP)
 #endif
 

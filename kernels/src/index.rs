@@ -52,6 +52,7 @@ modules! {
     SOFTMAX_ANY_BF16 "softmax_any_bf16": Portable ["portable/basics.h", "portable/tile.h", "portable/mass.h", "portable/softmax.h"] {EDGES = 1, TYPE = GRAL_BF16, VALUES = 32} [75, 90] => [softmax];
     SOFTMAX_ROWS "softmax_rows": Portable ["portable/basics.h", "portable/tile.h", "portable/mass.h", "portable/softmax.h"] {VALUES = 32} [75, 90] => [softmax];
     SOFTMAX_COLUMNS "softmax_columns": Portable ["portable/basics.h", "portable/tile.h", "portable/mass.h", "portable/softmax.h"] {COLUMNS = 1, VALUES = 32} [75, 90] => [softmax];
+    NORM_LEAN_F32 "norm_lean_f32": Portable ["portable/basics.h", "portable/tile.h", "portable/moments.h", "portable/norm.h"] {ONE_TILE = 1, TYPE = GRAL_F32, VALUES = 16, MAX_GROUP = 640, RESIDENT = 2} [75, 90] => [normalize_rows];
     NORM_F32 "norm_f32": Portable ["portable/basics.h", "portable/tile.h", "portable/moments.h", "portable/norm.h"] {ONE_TILE = 1, TYPE = GRAL_F32, VALUES = 16} [75, 90] => [normalize_rows];
     NORM_F16 "norm_f16": Portable ["portable/basics.h", "portable/tile.h", "portable/moments.h", "portable/norm.h"] {ONE_TILE = 1, TYPE = GRAL_F16, VALUES = 32} [75, 90] => [normalize_rows];
     NORM_BF16 "norm_bf16": Portable ["portable/basics.h", "portable/tile.h", "portable/moments.h", "portable/norm.h"] {ONE_TILE = 1, TYPE = GRAL_BF16, VALUES = 32} [75, 90] => [normalize_rows];

@@ -46,8 +46,8 @@ template <bool SHIFTED> struct norm_of_rows {
 };
 
 // A norm with nothing added before or after it.
-GRAL_KERNEL_RESIDENT(normalize_rows, MAX_GROUP, RESIDENT)(u8* y, float* means, float* scales, const u8* x,
-                                                          const u8* weight, const u8* bias, Norm op, Slices slices) {
+TILE_KERNEL(normalize_rows)(u8* y, float* means, float* scales, const u8* x, const u8* weight, const u8* bias,
+                            Norm op, Slices slices) {
     GRAL_START();
     GRAL_DYNAMIC_SHARED(u8, staged);
 #define NORM_OF_ROWS(shifted) \

@@ -31,7 +31,7 @@ template <bool LOG> struct softmax_of_rows {
     }
 };
 
-GRAL_KERNEL_RESIDENT(softmax, MAX_GROUP, RESIDENT)(u8* y, const u8* x, Softmax op, Slices slices) {
+TILE_KERNEL(softmax)(u8* y, const u8* x, Softmax op, Slices slices) {
     GRAL_START();
     GRAL_DYNAMIC_SHARED(u8, staged);
     const Part segment = find_part(slices);

@@ -9,8 +9,11 @@ use super::{Arg, Queue, args};
 use crate::Result;
 use crate::backend::{Axis, NormOp, Outcome, Tensor};
 
+/// The first is for layer norms alone. They wait twice for their team, and so gain more from fewer registers than they
+/// lose by reading the weight late.
 const ROWS: &[Form] = &forms(
     [
+        &index::NORM_LEAN_F32,
         &index::NORM_F32,
         &index::NORM_F16,
         &index::NORM_BF16,
@@ -93,7 +96,7 @@ pub(super) unsafe fn norm(queue: &Queue<'_>, op: &NormOp) -> Result<Outcome> {
         // SAFETY: as above.
         return unsafe { clusters.launch(queue, args![y, means, scales, x, weight, bias, params, Arg::of(&slices)]) };
     }
-    rows.plan_to_write(queue, ROWS)?.in_phases(queue, |plan, phase, partials| {
+    rows.plan_to_write(queue, &ROWS[usize::from(!op.centered)..])?.in_phases(queue, |plan, phase, partials| {
         let (phase, slices) = (phase as u32, plan.slices());
         let args =
             args![y, sum, means, scales, x, before, after, weight, bias, partials, phase, params, Arg::of(&slices)];

@@ -155,8 +155,8 @@ impl Communicator {
         }
         ensure!(*stream.device() == self.device, "the stream is of another device than the communicator");
         // A claim takes distinct allocations in the order of their addresses. Of equal ones, a write stays.
-        uses.sort_by_key(|it| (std::sync::Arc::as_ptr(it.allocation), !it.write));
-        uses.dedup_by_key(|it| std::sync::Arc::as_ptr(it.allocation));
+        uses.sort_by_key(|it| (it.allocation.address(), !it.write));
+        uses.dedup_by_key(|it| it.allocation.address());
 
         // SAFETY: `stream` keeps its handle alive for longer.
         let raw = unsafe { vendor_stream(&self.device, stream.as_raw()?) }?;

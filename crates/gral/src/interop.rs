@@ -23,13 +23,12 @@
 //! ```
 
 use std::ffi::c_void;
-use std::sync::Arc;
 
 use bytemuck::Pod;
 
 use crate::backend::{Block, Interop};
 use crate::error::{ensure, unsupported};
-use crate::memory::{Allocation, bytes_of};
+use crate::memory::{Allocation, SharedAllocation, bytes_of};
 use crate::stream::Use;
 use crate::{Buffer, Device, Error, ErrorKind, Result, Stream, View, ViewMut, registry};
 
@@ -237,7 +236,7 @@ impl Stream {
         offset: usize,
         bytes: usize,
         alignment: usize,
-    ) -> Result<Arc<Allocation>> {
+    ) -> Result<SharedAllocation> {
         let (device, interop) = (self.device(), self.device().interop()?);
         if bytes == 0 {
             // Other libraries give an empty tensor any address, null too.

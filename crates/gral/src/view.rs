@@ -1,17 +1,16 @@
 //! Tensors over a buffer's memory, which are what ops take.
 
 use std::fmt;
-use std::sync::Arc;
 
 use crate::backend::Tensor;
 use crate::error::ensure;
-use crate::memory::Allocation;
+use crate::memory::SharedAllocation;
 use crate::{Buffer, DType, Device, Element, Result, Scalar};
 
 /// A tensor to read: an element type, a shape and strides over part of a [`Buffer`]. Making one queues no work.
 #[derive(Clone, Copy)]
 pub struct View<'a> {
-    pub(crate) allocation: &'a Arc<Allocation>,
+    pub(crate) allocation: &'a SharedAllocation,
     pub(crate) tensor: Tensor,
 }
 
@@ -128,7 +127,7 @@ shared_methods!(ViewMut.0);
 impl<'a> View<'a> {
     /// The tensor must lie inside the allocation.
     #[inline]
-    pub(crate) fn new(allocation: &'a Arc<Allocation>, tensor: Tensor) -> Self {
+    pub(crate) fn new(allocation: &'a SharedAllocation, tensor: Tensor) -> Self {
         Self { allocation, tensor }
     }
 

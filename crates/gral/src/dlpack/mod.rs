@@ -22,7 +22,6 @@ mod abi;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
-use std::sync::Arc;
 
 pub use abi::ManagedTensor;
 use abi::{RawTensor, RawType};
@@ -30,7 +29,7 @@ use abi::{RawTensor, RawType};
 use crate::backend::{self, MAX_RANK, Memory};
 use crate::error::{ensure, invalid, unsupported};
 use crate::interop::RawDevice;
-use crate::memory::Allocation;
+use crate::memory::SharedAllocation;
 use crate::stream::Use;
 use crate::{Buffer, DType, Device, Element, Result, Stream, UntypedBuffer, View, ViewMut};
 
@@ -58,7 +57,7 @@ pub fn stream_argument(stream: &Stream) -> Result<Option<usize>> {
 
 /// A tensor that owns its memory, or a share in another library's.
 pub struct Tensor {
-    allocation: Arc<Allocation>,
+    allocation: SharedAllocation,
     layout: backend::Tensor,
     read_only: bool,
 }
@@ -240,7 +239,7 @@ struct Exported {
     managed: ManagedTensor,
     shape: [i64; MAX_RANK],
     strides: [i64; MAX_RANK],
-    allocation: Arc<Allocation>,
+    allocation: SharedAllocation,
     consumer: Option<Stream>,
 }
 

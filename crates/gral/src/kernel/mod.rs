@@ -40,7 +40,7 @@ use crate::Stream;
 use crate::backend::{self, Block, Compiler, Function, RawArgument};
 use crate::error::{ensure, unsupported};
 use crate::interop::RawDevice;
-use crate::memory::Allocation;
+use crate::memory::{Allocation, SharedAllocation};
 use crate::{Device, Result};
 
 /// Code on a device. Clones share it. It stays loaded until its kernels, their graphs and their work are gone.
@@ -48,7 +48,7 @@ use crate::{Device, Result};
 pub struct Program {
     code: Arc<Code>,
     /// Every launch reads this allocation of no bytes, which drops the code last, once their work is over.
-    anchor: Arc<Allocation>,
+    anchor: SharedAllocation,
 }
 
 struct Code {
@@ -62,10 +62,10 @@ struct Code {
 pub struct Kernel {
     name: Arc<str>,
     function: Arc<dyn Function>,
-    anchor: Arc<Allocation>,
+    anchor: SharedAllocation,
 }
 
-fn anchor(device: &Device, code: impl Send + Sync + 'static) -> Arc<Allocation> {
+fn anchor(device: &Device, code: impl Send + Sync + 'static) -> SharedAllocation {
     let mut anchor = Allocation::foreign(device, Block::new(0, None), 0, 0);
     anchor.set_owner(Box::new(code));
     anchor

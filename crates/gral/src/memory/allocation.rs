@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::Piece;
 use super::arena::Region;
+use super::shared::{Husk, SharedAllocation};
 use crate::backend::{Block, Memory};
 use crate::error::ensure;
 use crate::order::{Timeline, Usage};
@@ -56,13 +57,13 @@ impl Allocation {
         kind: MemoryKind,
         bytes: usize,
         timeline: Option<&Arc<Timeline>>,
-    ) -> Result<Arc<Self>> {
+    ) -> Result<SharedAllocation> {
         let piece = device.guarded(|| device.memory_pool(kind).take(device, bytes, timeline))?;
         Ok(Self::new(Source::Pool, device, kind, 0, piece))
     }
 
     /// At least `bytes` straight from the driver.
-    pub(crate) fn unpooled(device: &Device, kind: MemoryKind, bytes: usize) -> Result<Arc<Self>> {
+    pub(crate) fn unpooled(device: &Device, kind: MemoryKind, bytes: usize) -> Result<SharedAllocation> {
         let piece = device.guarded(|| device.memory_pool(kind).take_unpooled(device, bytes))?;
         Ok(Self::new(Source::Pool, device, kind, 0, piece))
     }
@@ -74,21 +75,18 @@ impl Allocation {
         kind: MemoryKind,
         offset: usize,
         piece: Box<Piece>,
-    ) -> Arc<Self> {
-        Arc::new(Self { source, device: device.clone(), kind, offset, piece: ManuallyDrop::new(piece) })
+    ) -> SharedAllocation {
+        SharedAllocation::new(Self { source, device: device.clone(), kind, offset, piece: ManuallyDrop::new(piece) })
     }
 
     /// Someone else's device memory, `offset` bytes into `block`.
-    pub(crate) fn foreign(device: &Device, block: Block, offset: usize, bytes: usize) -> Arc<Self> {
+    pub(crate) fn foreign(device: &Device, block: Block, offset: usize, bytes: usize) -> SharedAllocation {
         Self::new(Source::Foreign(None), device, MemoryKind::Device, offset, Piece::new(block, bytes, Usage::default()))
     }
 
-    /// Has foreign memory, which nothing shares yet, drop `owner` once it is unused and its work is over.
-    pub(crate) fn set_owner(self: &mut Arc<Self>, owner: Owner) {
-        match Arc::get_mut(self) {
-            Some(Self { source: Source::Foreign(slot), .. }) => *slot = Some(owner),
-            _ => std::mem::forget(owner),
-        }
+    #[inline]
+    pub(super) fn husk(&mut self) -> &mut Husk {
+        &mut self.piece.husk
     }
 
     #[inline]
@@ -105,6 +103,16 @@ impl Allocation {
             "the memory is not aligned to {size} bytes"
         );
         Ok(())
+    }
+}
+
+impl SharedAllocation {
+    /// Has foreign memory, which nothing shares yet, drop `owner` once it is unused and its work is over.
+    pub(crate) fn set_owner(&mut self, owner: Owner) {
+        match self.get_mut() {
+            Some(Allocation { source: Source::Foreign(slot), .. }) => *slot = Some(owner),
+            _ => std::mem::forget(owner),
+        }
     }
 }
 

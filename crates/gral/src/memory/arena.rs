@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use parking_lot::Mutex;
 
 use super::allocation::Source;
-use super::{Allocation, GRAIN, Piece, bytes_of};
+use super::{Allocation, GRAIN, Piece, SharedAllocation, bytes_of};
 use crate::error::ensure;
 use crate::order::Usage;
 use crate::{Buffer, Device, Error, ErrorKind, MemoryKind, Result, Stream};
@@ -35,7 +35,7 @@ pub struct Arena(Arc<Region>);
 
 pub(super) struct Region {
     /// Its usage is the history from before the last reset, which every new buffer starts with.
-    whole: Arc<Allocation>,
+    whole: SharedAllocation,
     capacity: usize,
     state: Mutex<State>,
 }
@@ -68,7 +68,7 @@ impl Arena {
     }
 
     /// The next `bytes`, or `None` after counting a fallback.
-    pub(crate) fn take(&self, stream: &Stream, bytes: usize) -> Result<Option<Arc<Allocation>>> {
+    pub(crate) fn take(&self, stream: &Stream, bytes: usize) -> Result<Option<SharedAllocation>> {
         let Region { whole, capacity, state } = &*self.0;
         let (device, other) = (&whole.device, stream.device());
         ensure!(device == other, "an arena of {} cannot serve another device, {}", device.id(), other.id());

@@ -2,11 +2,10 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::{Allocation, HostMut, HostRef};
+use super::{HostMut, HostRef, SharedAllocation};
 use crate::backend::Tensor;
 use crate::error::ensure;
 use crate::{DType, Device, Element, Result, View, ViewMut};
@@ -16,7 +15,7 @@ use crate::{DType, Device, Element, Result, View, ViewMut};
 /// It may be used on any stream of its device, and dropped at any time: gral orders the work, and keeps the memory
 /// until that work is done.
 pub struct Buffer<T> {
-    pub(crate) allocation: Arc<Allocation>,
+    pub(crate) allocation: SharedAllocation,
     len: usize,
     element: PhantomData<fn() -> T>,
 }
@@ -24,7 +23,7 @@ pub struct Buffer<T> {
 impl<T: Pod> Buffer<T> {
     /// The allocation must hold `len` values, and belong to no other buffer.
     #[inline]
-    pub(crate) fn new(allocation: Arc<Allocation>, len: usize) -> Self {
+    pub(crate) fn new(allocation: SharedAllocation, len: usize) -> Self {
         Self { allocation, len, element: PhantomData }
     }
 

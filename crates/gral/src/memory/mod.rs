@@ -7,6 +7,7 @@ mod buffer;
 mod host;
 mod pointer;
 mod pool;
+mod shared;
 
 pub(crate) use allocation::Allocation;
 pub use arena::Arena;
@@ -15,6 +16,7 @@ pub use host::{HostBuffer, HostMut, HostRef};
 pub use pointer::Location;
 pub(crate) use pool::Piece;
 pub use pool::{MemoryPool, PoolStats};
+pub(crate) use shared::SharedAllocation;
 
 use bytemuck::Pod;
 

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::GRAIN;
 use super::brief_lock::BriefLock;
+use super::shared::Husk;
 use crate::backend::{Block, Runtime};
 use crate::order::{Timeline, Usage};
 use crate::{Device, Error, ErrorKind, MemoryKind, Result};
@@ -30,12 +31,13 @@ pub(crate) struct Piece {
     /// The pool's count of requests when it last came back.
     returned: u64,
     pub(crate) usage: Mutex<Usage>,
+    pub(super) husk: Husk,
 }
 
 impl Piece {
     /// One that is not for the cache.
     pub(super) fn new(block: Block, bytes: usize, usage: Usage) -> Box<Self> {
-        Box::new(Self { block, bytes, pooled: false, returned: 0, usage: Mutex::new(usage) })
+        Box::new(Self { block, bytes, pooled: false, returned: 0, usage: Mutex::new(usage), husk: Husk::default() })
     }
 }
 
@@ -237,7 +239,7 @@ impl MemoryPool {
         let mut shelf = self.shelf.lock();
         shelf.stats.misses += 1;
         shelf.count_live(bytes);
-        Ok(Box::new(Piece { block, bytes, pooled, returned: 0, usage: Mutex::default() }))
+        Ok(Box::new(Piece { pooled, ..*Piece::new(block, bytes, Usage::default()) }))
     }
 
     fn explain(&self, device: &Device, bytes: usize, error: Error) -> Error {

@@ -2,14 +2,13 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::Arc;
 
 use rayon::prelude::*;
 
 use super::check;
 use crate::backend::{CopyOp, DequantizeOp, Kernels, QuantMatmulOp, Tensor, Weights};
 use crate::error::{ensure, invalid};
-use crate::memory::{Allocation, GRAIN, bytes_of};
+use crate::memory::{Allocation, GRAIN, SharedAllocation, bytes_of};
 use crate::stream::Job;
 use crate::{Arena, Device, Error, ErrorKind, MemoryKind, Operand, QuantFormat, Result, Stream, View, ViewMut};
 
@@ -21,7 +20,7 @@ const CHUNK_BYTES: usize = 32 << 20;
 /// [`Stream::upload_matrix`] makes one.
 #[derive(Clone)]
 pub struct QuantMatrix {
-    allocation: Arc<Allocation>,
+    allocation: SharedAllocation,
     weights: Weights,
     format: QuantFormat,
 }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use crate::backend::{Outcome, Tensor};
 use crate::error::invalid;
-use crate::memory::Allocation;
+use crate::memory::SharedAllocation;
 use crate::{DType, Error, ErrorKind, Event, HostBuffer, Result, Stream, View};
 
 /// A future that ends when a stream's work has, with what [`Stream::synchronize`] would give.
@@ -27,7 +27,7 @@ struct Pending {
     /// A copy of the stream's fault flags as of the event.
     flags: Option<HostBuffer<u32>>,
     /// Those among them that can change no more.
-    final_flags: Vec<Arc<Allocation>>,
+    final_flags: Vec<SharedAllocation>,
     signal: Arc<Signal>,
 }
 

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::{Queue, Stream, Use};
 use crate::backend::{self, Call, MemPool, Memory, Op};
 use crate::error::ensure;
-use crate::memory::Allocation;
+use crate::memory::{Allocation, SharedAllocation};
 use crate::profile::{self, Label};
 use crate::{Device, MemoryKind, Result};
 
@@ -29,7 +29,7 @@ pub(super) enum Action {
 }
 
 struct Held {
-    allocation: Arc<Allocation>,
+    allocation: SharedAllocation,
     write: bool,
     /// Whether the closure allocated it.
     local: bool,
@@ -38,7 +38,7 @@ struct Held {
 impl Held {
     /// Whether later steps may overwrite it. Values that were put there from outside must last for every replay.
     fn is_spare(&self) -> bool {
-        self.local && Arc::strong_count(&self.allocation) == 1 && !self.allocation.usage.lock().touched
+        self.local && self.allocation.is_sole() && !self.allocation.usage.lock().touched
     }
 }
 
@@ -56,9 +56,9 @@ impl Recording {
         uses.for_each(|Use { allocation, write }| self.hold(allocation).write |= write);
     }
 
-    fn hold(&mut self, allocation: &Arc<Allocation>) -> &mut Held {
+    fn hold(&mut self, allocation: &SharedAllocation) -> &mut Held {
         let held = || Held { allocation: allocation.clone(), write: false, local: false };
-        self.held.entry(Arc::as_ptr(allocation).addr()).or_insert_with(held)
+        self.held.entry(allocation.address()).or_insert_with(held)
     }
 
     fn uses(&self) -> impl Iterator<Item = Use<'_>> + Clone {
@@ -69,8 +69,8 @@ impl Recording {
     pub(super) fn allocate(
         &mut self,
         bytes: usize,
-        fresh: impl FnOnce() -> Result<Arc<Allocation>>,
-    ) -> Result<Arc<Allocation>> {
+        fresh: impl FnOnce() -> Result<SharedAllocation>,
+    ) -> Result<SharedAllocation> {
         let dropped = self.held.values().filter(|held| held.is_spare());
         if let Some(allocation) = best_fit(dropped.map(|held| &held.allocation), bytes) {
             return Ok(allocation.clone());
@@ -82,7 +82,7 @@ impl Recording {
     }
 }
 
-fn best_fit<'a>(spare: impl Iterator<Item = &'a Arc<Allocation>>, bytes: usize) -> Option<&'a Arc<Allocation>> {
+fn best_fit<'a>(spare: impl Iterator<Item = &'a SharedAllocation>, bytes: usize) -> Option<&'a SharedAllocation> {
     spare.filter(|allocation| allocation.bytes >= bytes).min_by_key(|allocation| allocation.bytes)
 }
 
@@ -102,10 +102,10 @@ pub struct Graph {
 struct Native {
     graph: Box<dyn backend::Graph>,
     /// Every replay claims this for writing, so replays never overlap.
-    fault: Arc<Allocation>,
+    fault: SharedAllocation,
     may_fault: bool,
     /// With the recording's, ordered by address.
-    uses: Vec<(Arc<Allocation>, bool)>,
+    uses: Vec<(SharedAllocation, bool)>,
 }
 
 impl Stream {
@@ -205,7 +205,7 @@ impl Native {
 
         let own = scratch.spare.into_inner().into_iter().chain([fault.clone()]).map(|allocation| (allocation, true));
         let mut uses: Vec<_> = recording.uses().map(|used| (used.allocation.clone(), used.write)).chain(own).collect();
-        uses.sort_by_key(|(allocation, _)| Arc::as_ptr(allocation));
+        uses.sort_by_key(|(allocation, _)| allocation.address());
         Ok(Self { graph, fault, may_fault: ops().any(|op| op.may_fault()), uses })
     }
 
@@ -224,8 +224,8 @@ impl Native {
 /// Scratch memory during a backend's capture. Steps run in order, so each may reuse what earlier ones had.
 struct Scratch<'a> {
     device: &'a Device,
-    spare: RefCell<Vec<Arc<Allocation>>>,
-    taken: RefCell<Vec<Arc<Allocation>>>,
+    spare: RefCell<Vec<SharedAllocation>>,
+    taken: RefCell<Vec<SharedAllocation>>,
 }
 
 // SAFETY: an allocation is given once a step, and the graph comes to own all of them.
@@ -236,7 +236,7 @@ unsafe impl MemPool for Scratch<'_> {
             Some(allocation) => allocation.clone(),
             None => Allocation::pooled(self.device, MemoryKind::Device, bytes, None)?,
         };
-        spare.retain(|other| !Arc::ptr_eq(other, &allocation));
+        spare.retain(|other| *other != allocation);
         let memory = allocation.memory();
         self.taken.borrow_mut().push(allocation);
         Ok(memory)

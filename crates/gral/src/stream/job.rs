@@ -6,7 +6,7 @@ use super::graph::{Action, Step};
 use super::{Stream, Use};
 use crate::backend::{Call, Op, Tensor};
 use crate::error::{ensure, invalid};
-use crate::memory::Allocation;
+use crate::memory::SharedAllocation;
 use crate::profile::Label;
 use crate::{Operand, Result, View, ViewMut};
 
@@ -35,18 +35,18 @@ impl Stream {
 
 impl<'a> Job<'a> {
     #[inline]
-    pub(crate) fn declare(&mut self, allocation: &'a Arc<Allocation>, write: bool) -> Result<()> {
+    pub(crate) fn declare(&mut self, allocation: &'a SharedAllocation, write: bool) -> Result<()> {
         let (own, other) = (self.stream.device(), &allocation.device);
         ensure!(own == other, "a buffer of {} cannot be used on a stream of another device, {}", other.id(), own.id());
         self.declare_anywhere(allocation, write)
     }
 
     /// As [`declare`](Self::declare), for memory of any device.
-    pub(super) fn declare_anywhere(&mut self, allocation: &'a Arc<Allocation>, write: bool) -> Result<()> {
-        let address = Arc::as_ptr(allocation);
-        let at = self.uses().take_while(|known| Arc::as_ptr(known.allocation) < address).count();
+    pub(super) fn declare_anywhere(&mut self, allocation: &'a SharedAllocation, write: bool) -> Result<()> {
+        let address = allocation.address();
+        let at = self.uses().take_while(|known| known.allocation.address() < address).count();
         match self.uses.get_mut(at) {
-            Some(Some(known)) if Arc::ptr_eq(known.allocation, allocation) => known.write |= write,
+            Some(Some(known)) if known.allocation == allocation => known.write |= write,
             _ => {
                 ensure!(self.count < MOST_USES, "one piece of work can use at most {MOST_USES} buffers");
                 let mut moving = Some(Use { allocation, write });

@@ -22,7 +22,7 @@ pub(crate) use job::Job;
 pub(crate) use queue::{Queue, Use};
 
 use crate::error::ensure;
-use crate::memory::{Allocation, bytes_of};
+use crate::memory::{Allocation, SharedAllocation, bytes_of};
 use crate::{Buffer, Device, MemoryKind, Result, backend};
 
 /// A queue of work on one device. Ops are its methods: they check their arguments, queue the work and return.
@@ -65,7 +65,7 @@ impl Stream {
     }
 
     #[inline]
-    fn allocate(&self, bytes: usize) -> Result<Arc<Allocation>> {
+    fn allocate(&self, bytes: usize) -> Result<SharedAllocation> {
         let fresh = || Allocation::pooled(self.device(), MemoryKind::Device, bytes, Some(&self.queue.timeline));
         match &self.recording {
             None => fresh(),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::backend::{self, Call, MemPool, Memory, Op};
-use crate::memory::{Allocation, Piece};
+use crate::memory::{Allocation, Piece, SharedAllocation};
 use crate::order::{Hazard, Timeline};
 use crate::profile::{self, Label};
 use crate::{Device, Error, ErrorKind, MemoryKind, Result};
@@ -14,7 +14,7 @@ use crate::{Device, Error, ErrorKind, MemoryKind, Result};
 /// An allocation that a piece of work reads, or reads and writes.
 #[derive(Clone, Copy)]
 pub(crate) struct Use<'a> {
-    pub(crate) allocation: &'a Arc<Allocation>,
+    pub(crate) allocation: &'a SharedAllocation,
     pub(crate) write: bool,
 }
 
@@ -22,7 +22,7 @@ pub(crate) struct Queue {
     pub(crate) raw: Arc<dyn backend::Stream>,
     pub(crate) timeline: Arc<Timeline>,
     /// Where ops report an index out of range. Only this queue touches it, so its uses are not noted.
-    fault: Arc<Allocation>,
+    fault: SharedAllocation,
     state: Mutex<State>,
     pub(crate) device: Device,
 }
@@ -36,7 +36,7 @@ struct State {
     #[expect(clippy::vec_box, reason = "the pool gives and takes them boxed")]
     scratch: Vec<Box<Piece>>,
     /// The fault flags that work since the last wait may have raised.
-    flags: Vec<Arc<Allocation>>,
+    flags: Vec<SharedAllocation>,
     /// The communicators whose work since the last wait may have been aborted.
     peers: Vec<gral_nccl::Health>,
 }
@@ -133,18 +133,18 @@ impl Queue {
     }
 
     /// The fault flags that the next wait looks at.
-    pub(crate) fn watched_flags(&self) -> Vec<Arc<Allocation>> {
+    pub(crate) fn watched_flags(&self) -> Vec<SharedAllocation> {
         self.state.lock().flags.clone()
     }
 
     /// The flags of graphs that are gone, which nothing can raise any more.
-    pub(crate) fn final_flags(&self) -> Vec<Arc<Allocation>> {
-        self.state.lock().flags.iter().filter(|flag| Arc::strong_count(flag) == 1).cloned().collect()
+    pub(crate) fn final_flags(&self) -> Vec<SharedAllocation> {
+        self.state.lock().flags.iter().filter(|flag| flag.is_sole()).cloned().collect()
     }
 
     /// Stops looking at flags that were seen to be lowered for good.
-    pub(crate) fn unwatch(&self, flags: &[Arc<Allocation>]) {
-        self.state.lock().flags.retain(|watched| !flags.iter().any(|flag| Arc::ptr_eq(watched, flag)));
+    pub(crate) fn unwatch(&self, flags: &[SharedAllocation]) {
+        self.state.lock().flags.retain(|watched| !flags.contains(watched));
     }
 }
 
@@ -218,9 +218,9 @@ impl Turn<'_> {
 
     /// Has the next wait look at a fault flag.
     #[inline]
-    pub(crate) fn watch(&self, flag: &Arc<Allocation>) {
+    pub(crate) fn watch(&self, flag: &SharedAllocation) {
         let flags = &mut self.state.borrow_mut().flags;
-        if !flags.iter().any(|watched| Arc::ptr_eq(watched, flag)) {
+        if !flags.contains(flag) {
             flags.push(flag.clone());
         }
     }
@@ -234,7 +234,7 @@ impl Turn<'_> {
     }
 
     /// Claims a fault flag and clears it, and the counters after it.
-    pub(crate) fn lower_flag(&self, flag: &Arc<Allocation>) -> Result<()> {
+    pub(crate) fn lower_flag(&self, flag: &SharedAllocation) -> Result<()> {
         self.claim([Use { allocation: flag, write: true }])?;
         // SAFETY: the flag is claimed, and was allocated with that size.
         unsafe { self.raw().set(flag.memory(), 0, Call::FLAG_BYTES) }

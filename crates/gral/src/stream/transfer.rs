@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use super::{Queue, Use};
 use crate::backend::{Memory, Tensor};
 use crate::error::ensure;
-use crate::memory::Allocation;
+use crate::memory::{Allocation, SharedAllocation};
 use crate::profile::Label;
 use crate::{Buffer, Element, HostBuffer, MemoryKind, Result, Stream, View, ViewMut};
 
@@ -24,7 +24,7 @@ impl Stream {
         self.upload_bytes(bytes, &buffer.allocation, offset)
     }
 
-    fn upload_bytes(&self, values: &[u8], allocation: &std::sync::Arc<Allocation>, offset: usize) -> Result<()> {
+    fn upload_bytes(&self, values: &[u8], allocation: &SharedAllocation, offset: usize) -> Result<()> {
         let (to, bytes) = (allocation.memory().advance(offset), values.len());
         let kept = (self.is_capturing() && bytes > 0)
             .then(|| Allocation::pooled(self.device(), MemoryKind::Device, bytes, None))
@@ -137,7 +137,7 @@ impl Stream {
 
 impl Queue {
     /// Copies `values` into an allocation of this device, now. They must fit from `offset` on.
-    pub(crate) fn write(&self, allocation: &std::sync::Arc<Allocation>, offset: usize, values: &[u8]) -> Result<()> {
+    pub(crate) fn write(&self, allocation: &SharedAllocation, offset: usize, values: &[u8]) -> Result<()> {
         if values.is_empty() {
             return Ok(());
         }

@@ -9,6 +9,14 @@ const MOST_TENSORS: usize = 4;
 /// The tensors already have one shape, and the output is the last of them.
 #[inline]
 pub(super) fn coalesce(op: &mut Op) {
+    let mut is_flat = true;
+    op.for_each_tensor(|tensor, _, _| is_flat &= tensor.rank == 1 && tensor.strides[0] == 1);
+    if !is_flat {
+        flatten(op);
+    }
+}
+
+fn flatten(op: &mut Op) {
     let mut contiguous = true;
     op.for_each_tensor(|tensor, _, _| contiguous &= tensor.is_contiguous());
     if contiguous {

@@ -19,16 +19,15 @@ pub(crate) struct Job<'a> {
     name: &'a str,
     /// What work that is no op reads plus what it writes, for the profiler.
     pub(crate) bytes: usize,
-    /// Distinct, and ordered by address.
+    /// Distinct, ordered by address, and before every `None`.
     uses: [Option<Use<'a>>; MOST_USES],
-    count: usize,
 }
 
 impl Stream {
     /// Runs the checks and the submission of one op, and puts the op's name on any error.
     #[inline]
     pub(crate) fn job<'a, T>(&'a self, name: &'a str, build: impl FnOnce(&mut Job<'a>) -> Result<T>) -> Result<T> {
-        build(&mut Job { stream: self, name, bytes: 0, uses: [None; MOST_USES], count: 0 })
+        build(&mut Job { stream: self, name, bytes: 0, uses: [None; MOST_USES] })
             .map_err(|error| error.during(name))
     }
 }
@@ -42,24 +41,30 @@ impl<'a> Job<'a> {
     }
 
     /// As [`declare`](Self::declare), for memory of any device.
+    #[inline]
     pub(super) fn declare_anywhere(&mut self, allocation: &'a SharedAllocation, write: bool) -> Result<()> {
-        let address = allocation.address();
-        let at = self.uses().take_while(|known| known.allocation.address() < address).count();
-        match self.uses.get_mut(at) {
-            Some(Some(known)) if known.allocation == allocation => known.write |= write,
-            _ => {
-                ensure!(self.count < MOST_USES, "one piece of work can use at most {MOST_USES} buffers");
-                let mut moving = Some(Use { allocation, write });
-                self.count += 1;
-                self.uses[at..self.count].iter_mut().for_each(|slot| std::mem::swap(slot, &mut moving));
+        // It passes the lower addresses, and from there on each use takes the place of the next.
+        let mut moving = Use { allocation, write };
+        for slot in &mut self.uses {
+            match slot {
+                Some(known) if known.allocation.address() < moving.allocation.address() => {}
+                Some(known) if known.allocation == allocation => {
+                    known.write |= write;
+                    return Ok(());
+                }
+                Some(known) => std::mem::swap(known, &mut moving),
+                None => {
+                    *slot = Some(moving);
+                    return Ok(());
+                }
             }
         }
-        Ok(())
+        Err(invalid!("one piece of work can use at most {MOST_USES} buffers"))
     }
 
     #[inline]
     pub(crate) fn uses(&self) -> impl Iterator<Item = Use<'a>> + Clone {
-        self.uses[..self.count].iter().flatten().copied()
+        self.uses.iter().map_while(|used| *used)
     }
 
     #[inline]

@@ -1,9 +1,15 @@
-// Float functions of one or two inputs, 16 bytes an access. Needs TYPE and CHUNKS.
+// Float functions of one or two inputs, 16 bytes an access. Needs TYPE, CHUNKS and RESIDENT.
 //
 // A thread loads CHUNKS chunks of each input before it uses any, which is what keeps memory busy. An input is read in
 // chunks, or is one element for a whole chunk (it is broadcast along the fastest axis), or is a number.
 
 enum { IN_CHUNKS, REPEATED, NUMBER };
+
+typedef struct {
+    u32 a_form, b_form;
+    Function function;
+    Layout layout;
+} Chunks;
 
 GRAL_FN gral_chunk fetch(const GRAL_GLOBAL u8* data, u32 offset, u32 form) {
     if (form == IN_CHUNKS) return gral_load_chunk(data, offset);
@@ -21,13 +27,15 @@ GRAL_FN void expand(gral_chunk chunk, u32 form, float number, float* values) {
     }
 }
 
-GRAL_KERNEL(map_chunks, 256)(GRAL_BUFFER(u8, y), GRAL_BUFFER(const u8, a), GRAL_BUFFER(const u8, b), u32 a_form,
-                             u32 b_form, Function function, Layout layout) {
+GRAL_KERNEL_RESIDENT(map_chunks, 256, RESIDENT)(GRAL_BUFFER(u8, y), GRAL_BUFFER(const u8, a), GRAL_BUFFER(const u8, b),
+                                                Chunks op) {
     GRAL_START();
     GRAL_BIND(u8, y);
     GRAL_BIND(const u8, a);
     GRAL_BIND(const u8, b);
-    u32 first = first_item(CHUNKS);
+    Function function = op.function;
+    Layout layout = op.layout;
+    u32 a_form = op.a_form, b_form = op.b_form, first = first_item(CHUNKS);
     Offsets offsets[CHUNKS];
     LOCATE_EACH(CHUNKS, offsets, layout, first, gral_group_size());
     gral_chunk a_chunks[CHUNKS], b_chunks[CHUNKS];

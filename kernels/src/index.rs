@@ -28,9 +28,9 @@ macro_rules! modules {
 // Every module lists 90, where `GRAL_START()` waits for the launch before it.
 modules! {
     // The memory-bound families.
-    MAP_F32 "map_f32": Portable ["portable/basics.h", "portable/layout.h", "portable/functions.h", "portable/map_chunks.h"] {TYPE = GRAL_F32, WIDTH = 4, CHUNKS = 2, RANK = 4} [75, 90] => [map_chunks];
-    MAP_F16 "map_f16": Portable ["portable/basics.h", "portable/layout.h", "portable/functions.h", "portable/map_chunks.h"] {TYPE = GRAL_F16, WIDTH = 8, CHUNKS = 2, RANK = 4} [75, 90] => [map_chunks];
-    MAP_BF16 "map_bf16": Portable ["portable/basics.h", "portable/layout.h", "portable/functions.h", "portable/map_chunks.h"] {TYPE = GRAL_BF16, WIDTH = 8, CHUNKS = 2, RANK = 4} [75, 90] => [map_chunks];
+    MAP_F32 "map_f32": Portable ["portable/basics.h", "portable/layout.h", "portable/functions.h", "portable/map_chunks.h"] {TYPE = GRAL_F32, WIDTH = 4, CHUNKS = 2, RANK = 4, RESIDENT = 8} [75, 90] => [map_chunks];
+    MAP_F16 "map_f16": Portable ["portable/basics.h", "portable/layout.h", "portable/functions.h", "portable/map_chunks.h"] {TYPE = GRAL_F16, WIDTH = 8, CHUNKS = 2, RANK = 4, RESIDENT = 6} [75, 90] => [map_chunks];
+    MAP_BF16 "map_bf16": Portable ["portable/basics.h", "portable/layout.h", "portable/functions.h", "portable/map_chunks.h"] {TYPE = GRAL_BF16, WIDTH = 8, CHUNKS = 2, RANK = 4, RESIDENT = 5} [75, 90] => [map_chunks];
     MAP_GATHERED "map_gathered": Portable ["portable/basics.h", "portable/layout.h", "portable/functions.h", "portable/map_gathered.h"] {WIDTH = 8, CHUNKS = 2, RANK = 4} [75, 90] => [map_gathered];
     MAP_STRIDED "map_strided": Portable ["portable/basics.h", "portable/layout.h", "portable/functions.h", "portable/map_strided.h"] {WIDTH = 8, RANK = 8} [75, 90] => [map_strided];
     COPY_QUADS "copy_quads": Portable ["portable/basics.h", "portable/layout.h", "portable/convert.h", "portable/copy_quads.h"] {QUADS = 2, RANK = 4} [75, 90] => [copy_quads];

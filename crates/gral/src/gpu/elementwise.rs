@@ -1,6 +1,6 @@
 //! Elementwise arithmetic: float functions in the `map` kernels, and all that involves integers in `general`.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{NoUninit, Pod, Zeroable};
 use gral_kernels::index;
 
 use super::layout::{ANY_RANK, Batched, Layout, Operands, WIDE_RANK};
@@ -38,6 +38,15 @@ struct FunctionParams {
     code: u32,
     numbers: [f32; 2],
     parameters: [f32; 2],
+}
+
+/// `Chunks` of `map_chunks.h`. Each argument of a launch costs the host time, so these are one.
+#[derive(Clone, Copy, NoUninit)]
+#[repr(C)]
+struct ChunksParams {
+    forms: [u32; 2],
+    function: FunctionParams,
+    layout: Layout<WIDE_RANK>,
 }
 
 /// In the order of `general.h`.
@@ -92,20 +101,21 @@ unsafe fn map(
 ) -> Result<Outcome> {
     let params =
         FunctionParams { code: function as u32, numbers: [a.number().to_f32(), b.number().to_f32()], parameters };
-    let launch_chunks = |memory: [Option<Memory>; 3], repeated: [bool; 2], layout: &Layout<WIDE_RANK>| {
+    let launch_chunks = |memory: [Option<Memory>; 3], repeated: [bool; 2], layout: Layout<WIDE_RANK>| {
         // `IN_CHUNKS`, `REPEATED` or `NUMBER`.
         let form = |input: usize| memory[1 + input].map_or(2, |_| u32::from(repeated[input]));
-        let args = args![memory[0], memory[1], memory[2], form(0), form(1), Arg::of(&params), Arg::of(layout)];
+        let op = ChunksParams { forms: [form(0), form(1)], function: params, layout };
+        let args = args![memory[0], memory[1], memory[2], Arg::of(&op)];
         // SAFETY: the layout reaches exactly the operands' elements, in runs that were checked to be aligned.
         unsafe { MAP_CHUNKS[type_code(y.dtype) as usize].launch(queue, layout.count as usize, args) }
     };
     let (a, b) = (a.tensor(), b.tensor());
-    if let Some(layout) = &Layout::of_chunks(queue, y, [a, b]) {
+    if let Some(layout) = Layout::of_chunks(queue, y, [a, b]) {
         return launch_chunks([Some(y.memory), a.map(|a| a.memory), b.map(|b| b.memory)], [false; 2], layout);
     }
     let in_chunks = |runs: &Operands| {
         let ([y, a, b, _], strides) = (runs.memory, runs.strides[0]);
-        launch_chunks([y, a, b], [strides[1] == 0, strides[2] == 0], &runs.layout())
+        launch_chunks([y, a, b], [strides[1] == 0, strides[2] == 0], runs.layout())
     };
     let strided = |piece: &Operands| {
         let ([y_memory, a, b, _], layout) = (piece.memory, piece.blocked().layout::<ANY_RANK>());

@@ -29,13 +29,13 @@ GRAL_FN float tanh_prime(float x) {
 }
 
 // Half the instructions of `erff`. The polynomial is a minimax fit to log2 of the normal distribution's tail, which
-// keeps the result within 1.1e-7 and its rounding. It goes on falling, so large inputs need no clamp.
+// keeps the result within 1.1e-7 and its rounding. It goes on falling, and the tail is 0 long before 64.
 GRAL_FN float gelu(float x) {
     float t = fabsf(x), power = fmaf(-6.72565022e-7f, t, 1.20834229e-5f);
     power = fmaf(fmaf(fmaf(power, t, -5.14028361e-5f), t, -4.69311926e-4f), t, 7.49641564e-3f);
     power = fmaf(fmaf(fmaf(power, t, -5.27853481e-2f), t, -0.459120721f), t, -1.15111375f);
     float tail = gral_fast_exp2(fmaf(power, t, -1.0f));
-    return x * (x > 0 ? 1 - tail : tail);
+    return x > 0 ? fmaf(-fminf(x, 64.0f), tail, x) : x * tail;
 }
 
 // These expand to hundreds of instructions each, so there is one copy, and the values rotate through it.

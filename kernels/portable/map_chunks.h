@@ -6,13 +6,13 @@
 enum { IN_CHUNKS, REPEATED, NUMBER };
 
 typedef struct {
-    u32 a_form, b_form;
+    u32 a_form, b_form, is_passing;
     Function function;
     Layout layout;
 } Chunks;
 
-GRAL_FN gral_chunk fetch(const GRAL_GLOBAL u8* data, u32 offset, u32 form) {
-    if (form == IN_CHUNKS) return gral_load_chunk(data, offset);
+GRAL_FN gral_chunk fetch(const GRAL_GLOBAL u8* data, u32 offset, u32 form, u32 is_passing) {
+    if (form == IN_CHUNKS) return load_chunk_passing(data, offset, is_passing);
     gral_chunk chunk = zero_chunk();
     if (form == REPEATED) chunk.words[0] = (u32)gral_load_bits(data, offset, GRAL_SIZE(TYPE));
     return chunk;
@@ -40,8 +40,8 @@ GRAL_KERNEL_RESIDENT(map_chunks, 256, RESIDENT)(GRAL_BUFFER(u8, y), GRAL_BUFFER(
     LOCATE_EACH(CHUNKS, offsets, layout, first, gral_group_size());
     gral_chunk a_chunks[CHUNKS], b_chunks[CHUNKS];
     GRAL_UNROLL for (u32 i = 0; i < CHUNKS; i++) {
-        a_chunks[i] = fetch(a, offsets[i].of[1], ITEM_IS_LIVE ? a_form : NUMBER);
-        b_chunks[i] = fetch(b, offsets[i].of[2], ITEM_IS_LIVE ? b_form : NUMBER);
+        a_chunks[i] = fetch(a, offsets[i].of[1], ITEM_IS_LIVE ? a_form : NUMBER, op.is_passing);
+        b_chunks[i] = fetch(b, offsets[i].of[2], ITEM_IS_LIVE ? b_form : NUMBER, op.is_passing);
     }
 
     // The chunks rotate through one copy of the functions.

@@ -6,9 +6,7 @@ typedef struct {
     float eps;
     u32 centered;
     // Whether a row's chunks may not be those of the weight and the bias.
-    u32 shifted;
-    // Whether `x` is larger than the device's cache.
-    u32 exceeds_cache;
+    u32 shifted, unused;
 } Norm;
 
 // Of a thread's values. Squares are taken around their own mean, so that a large mean does not spoil them.

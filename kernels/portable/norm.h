@@ -5,7 +5,8 @@
 
 GRAL_FN void load_sum(const GRAL_GLOBAL u8* x, const GRAL_GLOBAL u8* before, Norm op, Part part, Tile tile,
                       float* values) {
-    u32 is_passing = ONE_TILE && op.exceeds_cache;
+    // The forms that loop over tiles have no registers to spare for it.
+    u32 is_passing = ONE_TILE && part.is_passing;
     Raw raw = fetch_passing(x, part.slice * op.x_stride, part, tile, is_passing);
     if (before) {
         float more[VALUES];

@@ -6,7 +6,8 @@
 DEFINE_PART_REDUCE(part_max, float, fmaxf)
 
 GRAL_FN void load_signed(const GRAL_GLOBAL u8* x, Part part, Tile tile, Softmax op, float* values) {
-    decode(fetch(x, part.origin, part, tile), part, values);
+    // With 16-bit floats the arithmetic bounds it, and the choice costs more than it gains.
+    decode(fetch_passing(x, part.origin, part, tile, LANES == 4 && part.is_passing), part, values);
     GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) values[i] = is_live(tile, i) ? values[i] * op.sign : -GRAL_INFINITY;
 }
 

@@ -22,7 +22,9 @@ typedef struct {
     // The logarithms of the teams in a group and of its threads, rounded up.
     u32 team_bits, group_bits;
     // Whether the last group takes the first part, to meet what an earlier launch left in the cache.
-    u32 backwards, unused;
+    u32 backwards;
+    // Whether the launch writes what it reads, and that is more than the cache holds. See `load_chunk_passing`.
+    u32 is_passing;
 } Slices;
 
 #ifndef ONE_TILE
@@ -59,12 +61,13 @@ typedef struct {
     u32 head, edges;
     // Elements from one of the slice's entries to the next.
     u64 step;
-    u32 segment, is_real, lane, width, reciprocal, team_bits, type;
+    u32 segment, is_real, lane, width, reciprocal, team_bits, type, is_passing;
 } Part;
 
 GRAL_FN Part find_part(Slices slices) {
     Part part;
     part.team_bits = slices.team_bits;
+    part.is_passing = slices.is_passing;
     part.width = slices.width;
     part.reciprocal = slices.reciprocal;
 #ifdef TYPE

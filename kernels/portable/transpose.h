@@ -2,7 +2,7 @@
 //
 // The input is contiguous along a tile's rows and the output along its columns, so that both the loads and the stores
 // of a warp are to neighbours. A tile has ITEMS elements a thread, and sides that are powers of two, of 4 or more: it
-// is square unless an axis is short. The layout counts tiles, and its operands 2 and 3 give a tile's first row and
+// has 2^ROW_BITS rows unless an axis is short. The layout counts tiles, and its operands 2 and 3 give a tile's first row and
 // column.
 
 typedef struct {
@@ -18,11 +18,13 @@ typedef struct {
     u32 rows, columns, row_bits, column_bits, group, is_full;
 } Tile;
 
-// Most tiles are square, and whole too. With those facts as constants, an element takes a quarter of the instructions.
-#define SQUARE_BITS 6
-GRAL_FN Tile square_tile(Tile tile, u32 is_full) {
-    Tile square = {tile.rows, tile.columns, SQUARE_BITS, SQUARE_BITS, (1 << 2 * SQUARE_BITS) / ITEMS, is_full};
-    return square;
+// Most tiles have the usual shape, and are whole too. With those facts as constants, an element takes a quarter of the
+// instructions.
+#define TILE_BITS 12
+#define COLUMN_BITS (TILE_BITS - ROW_BITS)
+GRAL_FN Tile usual_tile(Tile tile, u32 is_full) {
+    Tile usual = {tile.rows, tile.columns, ROW_BITS, COLUMN_BITS, (1 << TILE_BITS) / ITEMS, is_full};
+    return usual;
 }
 
 // A thread's item `i` in a tile that is 2^bits wide. The two terms share no bit, so each can be split by itself.
@@ -55,17 +57,17 @@ GRAL_KERNEL_RESIDENT(transpose, 256, RESIDENT)(GRAL_BUFFER(u8, y), GRAL_BUFFER(c
     LOCATE_EACH(1, corner, layout, (u32)flat_group(), 0);
     u32 rows = flat_group() < layout.count ? tiling.rows - corner[0].of[2] : 0;
     Tile tile = {rows, tiling.columns - corner[0].of[3], tiling.row_bits, tiling.column_bits, gral_group_size(), 0};
-    u32 is_square = tile.row_bits == SQUARE_BITS && tile.column_bits == SQUARE_BITS;
-    u32 is_full = is_square && GRAL_MIN(tile.rows, tile.columns) >= 1 << SQUARE_BITS;
+    u32 is_usual = tile.row_bits == ROW_BITS && tile.column_bits == COLUMN_BITS;
+    u32 is_full = is_usual && tile.rows >= 1 << ROW_BITS && tile.columns >= 1 << COLUMN_BITS;
     u32 size = GRAL_SIZE(conversion.to);
     x += (u64)corner[0].of[1] * GRAL_SIZE(conversion.from);
     y += (u64)corner[0].of[0] * size;
 
-    if (is_full) stage_in(staged, x, tiling.x_stride, square_tile(tile, 1), conversion);
-    else if (is_square) stage_in(staged, x, tiling.x_stride, square_tile(tile, 0), conversion);
+    if (is_full) stage_in(staged, x, tiling.x_stride, usual_tile(tile, 1), conversion);
+    else if (is_usual) stage_in(staged, x, tiling.x_stride, usual_tile(tile, 0), conversion);
     else stage_in(staged, x, tiling.x_stride, tile, conversion);
     gral_barrier();
-    if (is_full) stage_out(y, tiling.y_stride, staged, square_tile(tile, 1), size);
-    else if (is_square) stage_out(y, tiling.y_stride, staged, square_tile(tile, 0), size);
+    if (is_full) stage_out(y, tiling.y_stride, staged, usual_tile(tile, 1), size);
+    else if (is_usual) stage_out(y, tiling.y_stride, staged, usual_tile(tile, 0), size);
     else stage_out(y, tiling.y_stride, staged, tile, size);
 }

@@ -35,7 +35,8 @@ modules! {
     MAP_STRIDED "map_strided": Portable ["portable/basics.h", "portable/layout.h", "portable/functions.h", "portable/map_strided.h"] {WIDTH = 8, RANK = 8} [75, 90] => [map_strided];
     COPY_QUADS "copy_quads": Portable ["portable/basics.h", "portable/layout.h", "portable/convert.h", "portable/copy_quads.h"] {QUADS = 2, RANK = 4} [75, 90] => [copy_quads];
     COPY_STRIDED "copy_strided": Portable ["portable/basics.h", "portable/layout.h", "portable/convert.h", "portable/copy_strided.h"] {ITEMS = 8, RANK = 8} [75, 90] => [copy_strided];
-    TRANSPOSE "transpose": Portable ["portable/basics.h", "portable/layout.h", "portable/convert.h", "portable/transpose.h"] {ITEMS = 16, RANK = 8, RESIDENT = 4} [75, 90] => [transpose];
+    TRANSPOSE "transpose": Portable ["portable/basics.h", "portable/layout.h", "portable/convert.h", "portable/transpose.h"] {ITEMS = 16, ROW_BITS = 6, RANK = 8, RESIDENT = 4} [75, 90] => [transpose];
+    TRANSPOSE_TALL "transpose_tall": Portable ["portable/basics.h", "portable/layout.h", "portable/convert.h", "portable/transpose.h"] {ITEMS = 16, ROW_BITS = 7, RANK = 8, RESIDENT = 4} [75, 90] => [transpose];
     GENERAL "general": Portable ["portable/basics.h", "portable/layout.h", "portable/general.h"] {ITEMS = 4, RANK = 8} [75, 90] => [general];
     REDUCE_F32 "reduce_f32": Portable ["portable/basics.h", "portable/tile.h", "portable/reduce.h"] {TYPE = GRAL_F32, VALUES = 16} [75, 90] => [sum, extreme];
     REDUCE_F16 "reduce_f16": Portable ["portable/basics.h", "portable/tile.h", "portable/reduce.h"] {TYPE = GRAL_F16, VALUES = 32} [75, 90] => [sum, extreme];
@@ -59,6 +60,7 @@ modules! {
     NORM_EDGES_F32 "norm_edges_f32": Portable ["portable/basics.h", "portable/tile.h", "portable/moments.h", "portable/norm.h"] {ONE_TILE = 1, EDGES = 1, TYPE = GRAL_F32, VALUES = 16} [75, 90] => [normalize_rows];
     NORM_EDGES_F16 "norm_edges_f16": Portable ["portable/basics.h", "portable/tile.h", "portable/moments.h", "portable/norm.h"] {ONE_TILE = 1, EDGES = 1, TYPE = GRAL_F16, VALUES = 32, MAX_GROUP = 768} [75, 90] => [normalize_rows];
     NORM_EDGES_BF16 "norm_edges_bf16": Portable ["portable/basics.h", "portable/tile.h", "portable/moments.h", "portable/norm.h"] {ONE_TILE = 1, EDGES = 1, TYPE = GRAL_BF16, VALUES = 32, MAX_GROUP = 768} [75, 90] => [normalize_rows];
+    NORM_LONG_F32 "norm_long_f32": Portable ["portable/basics.h", "portable/tile.h", "portable/moments.h", "portable/norm.h"] {TYPE = GRAL_F32, VALUES = 16} [75, 90] => [normalize_rows];
     NORM_ANY_F32 "norm_any_f32": Portable ["portable/basics.h", "portable/tile.h", "portable/moments.h", "portable/norm.h"] {EDGES = 1, TYPE = GRAL_F32, VALUES = 16} [75, 90] => [normalize_rows];
     NORM_ANY_F16 "norm_any_f16": Portable ["portable/basics.h", "portable/tile.h", "portable/moments.h", "portable/norm.h"] {EDGES = 1, TYPE = GRAL_F16, VALUES = 16} [75, 90] => [normalize_rows];
     NORM_ANY_BF16 "norm_any_bf16": Portable ["portable/basics.h", "portable/tile.h", "portable/moments.h", "portable/norm.h"] {EDGES = 1, TYPE = GRAL_BF16, VALUES = 16} [75, 90] => [normalize_rows];

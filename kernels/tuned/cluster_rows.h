@@ -10,9 +10,9 @@
 GRAL_FN void cluster_barrier() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
 // Copies 16 bytes to shared memory in the background, until the thread awaits them.
-GRAL_FN void stage_chunk(u8* to, const u8* from) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
-                 ::"r"((u32)__cvta_generic_to_shared(to)), "l"(__cvta_generic_to_global(from)) : "memory");
+GRAL_FN void stage_chunk(u8* to, const u8* from, u64 policy) {
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;"
+                 ::"r"((u32)__cvta_generic_to_shared(to)), "l"(__cvta_generic_to_global(from)), "l"(policy) : "memory");
 }
 GRAL_FN void await_staged() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
@@ -108,7 +108,10 @@ template <typename Op> GRAL_FN void cluster_rows(u8* y, const u8* x, u8* staged,
     };
     Part part = part_of(segment.slice);
     const u8* from = x + (segment.slice * op.x_stride + part.begin) * GRAL_SIZE(TYPE);
-    for_chunks(part, 0, chunks_of(part), [&](u32 chunk, u32) { stage_chunk(staged + 16 * chunk, from + 16 * chunk); });
+    const u64 policy = cache_policy(slices.is_passing);
+    for_chunks(part, 0, chunks_of(part), [&](u32 chunk, u32) {
+        stage_chunk(staged + 16 * chunk, from + 16 * chunk, policy);
+    });
     u32 edge_bits = fetch_edge(segment.slice, part), turn = 0;
     // A group must be running before its shared memory is written.
     cluster_barrier();
@@ -130,7 +133,7 @@ template <typename Op> GRAL_FN void cluster_rows(u8* y, const u8* x, u8* staged,
             u8* slot = staged + 16 * first;
             if (is_held) load_values(slot, count, values);
             if (first < next_chunks) {
-                FOR_EACH_CHUNK stage_chunk(slot + 16 * GRAL_WARP * i, from + 16 * first + 16 * GRAL_WARP * i);
+                FOR_EACH_CHUNK stage_chunk(slot + 16 * GRAL_WARP * i, from + 16 * first + 16 * GRAL_WARP * i, policy);
             }
             if (!is_held) return;
             op.finish(values, count, part, first);

@@ -12,9 +12,13 @@ use crate::{DType, Result};
 const QUADS: Batched = Batched::new(&index::COPY_QUADS, "copy_quads", "QUADS");
 const STRIDED: Batched = Batched::new(&index::COPY_STRIDED, "copy_strided", "ITEMS");
 const TRANSPOSE: Batched = Batched::new(&index::TRANSPOSE, "transpose", "ITEMS");
+const TRANSPOSE_TALL: Batched = Batched::new(&index::TRANSPOSE_TALL, "transpose", "ITEMS");
 
 /// A smaller matrix would leave most of a tile empty, and the cache holds all of it anyway.
 const SMALLEST_TILED: usize = 1024;
+const SQUARE_SIDE: usize = 1 << index::TRANSPOSE.number("ROW_BITS");
+/// The least that a GPU's cache writes to memory.
+const SECTOR_BYTES: usize = 32;
 
 /// `Conversion` of `convert.h`.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -43,11 +47,16 @@ struct Tiling {
 }
 
 unsafe fn transpose(queue: &Queue<'_>, piece: &Operands, axis: usize, conversion: Conversion) -> Result<Outcome> {
-    let group = queue.group(TRANSPOSE.kernel, GROUP)?;
-    let tile_bits = (TRANSPOSE.items * group as usize).ilog2();
     let (rows, columns) = (piece.lens[0], piece.lens[axis]);
+    // A sector that two tiles each write a part of costs more than one that both read, and tiles twice as tall halve
+    // those. But they read runs of half the length, which for narrow elements must not start just anywhere.
+    let reads_well = piece.sizes[1] == 4 || piece.is_aligned_along(queue, 1, 0, 16);
+    let is_tall = rows > SQUARE_SIDE && reads_well && !piece.is_aligned_along(queue, 0, axis, SECTOR_BYTES);
+    let Batched { kernel, items } = if is_tall { TRANSPOSE_TALL } else { TRANSPOSE };
+    let group = queue.group(kernel, GROUP)?;
+    let tile_bits = (items * group as usize).ilog2();
     let side_bits = |len: usize, most: u32| len.next_power_of_two().ilog2().clamp(2, most);
-    let column_bits = side_bits(columns, tile_bits - side_bits(rows, tile_bits / 2));
+    let column_bits = side_bits(columns, tile_bits - side_bits(rows, tile_bits / 2 + u32::from(is_tall)));
     let row_bits = tile_bits - column_bits;
     let (x_stride, y_stride) = (piece.strides[0][1], piece.strides[axis][0]);
     let [rows_32, columns_32, x_stride_32, y_stride_32] = [rows, columns, x_stride, y_stride].map(|value| value as u32);
@@ -68,7 +77,7 @@ unsafe fn transpose(queue: &Queue<'_>, piece: &Operands, axis: usize, conversion
     let ([y, x, ..], layout) = (piece.memory, tiles.layout::<ANY_RANK>());
     let args = args![y, x, Arg::of(&tiling), Arg::of(&conversion), Arg::of(&layout)];
     // SAFETY: the tiles cover the operands, and the kernel leaves out what hangs over their edges.
-    unsafe { queue.launch_flat(TRANSPOSE.kernel, tiles.count(), group, args) }
+    unsafe { queue.launch_flat(kernel, tiles.count(), group, args) }
 }
 
 /// For elements of up to 4 bytes. Without `x`, `y` is filled with the 8 bytes of `pattern`, repeated.

@@ -45,6 +45,7 @@ struct FunctionParams {
 #[repr(C)]
 struct ChunksParams {
     forms: [u32; 2],
+    is_passing: u32,
     function: FunctionParams,
     layout: Layout<WIDE_RANK>,
 }
@@ -104,7 +105,8 @@ unsafe fn map(
     let launch_chunks = |memory: [Option<Memory>; 3], repeated: [bool; 2], layout: Layout<WIDE_RANK>| {
         // `IN_CHUNKS`, `REPEATED` or `NUMBER`.
         let form = |input: usize| memory[1 + input].map_or(2, |_| u32::from(repeated[input]));
-        let op = ChunksParams { forms: [form(0), form(1)], function: params, layout };
+        let is_passing = queue.exceeds_cache(16 * layout.count as usize).into();
+        let op = ChunksParams { forms: [form(0), form(1)], is_passing, function: params, layout };
         let args = args![memory[0], memory[1], memory[2], Arg::of(&op)];
         // SAFETY: the layout reaches exactly the operands' elements, in runs that were checked to be aligned.
         unsafe { MAP_CHUNKS[type_code(y.dtype) as usize].launch(queue, layout.count as usize, args) }

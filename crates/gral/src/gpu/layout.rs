@@ -87,7 +87,7 @@ pub(super) struct Operands {
     pub strides: [[usize; OPERANDS]; ANY_RANK],
     pub memory: [Option<Memory>; OPERANDS],
     /// Bytes in an element.
-    sizes: [usize; OPERANDS],
+    pub sizes: [usize; OPERANDS],
 }
 
 impl Operands {
@@ -215,6 +215,12 @@ impl Operands {
         let (axis, len) = (self.rank - 1, self.lens[self.rank - 1]);
         let whole = if self.count().is_multiple_of(lanes) { len } else { len / lanes * lanes };
         [self.narrow(axis, 0, whole), self.narrow(axis, whole, len - whole)]
+    }
+
+    /// Whether every entry of an operand's axis starts at a multiple of `bytes`.
+    pub fn is_aligned_along(&self, queue: &Queue<'_>, operand: usize, axis: usize, bytes: usize) -> bool {
+        (self.strides[axis][operand] * self.sizes[operand]).is_multiple_of(bytes)
+            && self.memory[operand].is_some_and(|memory| queue.is_aligned(memory, bytes))
     }
 
     /// An axis along which `operand` is contiguous, if the output is so along the fastest one and `operand` is not.

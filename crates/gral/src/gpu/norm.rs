@@ -20,6 +20,7 @@ const ROWS: &[Form] = &forms(
         &index::NORM_EDGES_F32,
         &index::NORM_EDGES_F16,
         &index::NORM_EDGES_BF16,
+        &index::NORM_LONG_F32,
         &index::NORM_ANY_F32,
         &index::NORM_ANY_F16,
         &index::NORM_ANY_BF16,
@@ -39,7 +40,7 @@ struct Norm {
     eps: f32,
     centered: u32,
     shifted: u32,
-    exceeds_cache: u32,
+    unused: u32,
 }
 
 pub(super) unsafe fn norm(queue: &Queue<'_>, op: &NormOp) -> Result<Outcome> {
@@ -68,7 +69,7 @@ pub(super) unsafe fn norm(queue: &Queue<'_>, op: &NormOp) -> Result<Outcome> {
         eps: op.eps,
         centered: op.centered.into(),
         shifted: (fit != Fit::Whole).into(),
-        exceeds_cache: (op.x.len() * dtype.size() > queue.limits.cache_bytes).into(),
+        unused: 0,
     };
     let params = Arg::of(&params);
     let NormOp { y, sum, means, scales, x, before, weight, bias, .. } = *op;

@@ -39,6 +39,12 @@ impl Queue<'_> {
         self.table.get(kernel)?.function.resident_clusters(launch)
     }
 
+    /// Whether so many bytes can only pass through the device's cache, as `load_chunk_passing` wants to know.
+    #[inline]
+    pub fn exceeds_cache(&self, bytes: usize) -> bool {
+        bytes > self.limits.cache_bytes
+    }
+
     /// A number whose low 7 bits are those of the address of `memory`.
     #[inline]
     pub fn address(&self, memory: Memory) -> usize {

@@ -130,7 +130,7 @@ impl Rows {
         }
         let width = if shared_bytes > TEAM_BYTES { GROUP } else { GROUP / 2 };
         let tiled = kernels[type_code(dtype) as usize].tiled;
-        let plan = Plan::segments_of_rows(tiled, dtype, [count, len], segment_len, width as usize);
+        let plan = Plan::segments_of_rows(tiled, dtype, [count, len], segment_len, width as usize).passing(queue);
         let cluster = plan.segments as u32;
         let one = Launch { cluster, shared_bytes: shared_bytes as u32, ..Launch::new([cluster, 1, 1], width) };
         let resident = queue.resident_clusters(tiled.kernel, &one)? as usize;

@@ -48,7 +48,7 @@ pub(super) struct Slices {
     team_bits: u32,
     group_bits: u32,
     backwards: u32,
-    unused: u32,
+    is_passing: u32,
 }
 
 /// In the order of `tile.h`.
@@ -69,6 +69,7 @@ pub(super) struct Plan {
     /// Whether the tiles leave out edges.
     has_edges: bool,
     backwards: bool,
+    is_passing: bool,
     width: usize,
     group: usize,
     segment_len: usize,
@@ -77,8 +78,20 @@ pub(super) struct Plan {
 
 impl Plan {
     fn whole(tiled: Tiled, dtype: DType, axis: Axis, width: usize, group: usize) -> Self {
-        let [interleaved, has_edges, backwards] = [false; 3];
-        Self { tiled, axis, dtype, interleaved, has_edges, backwards, width, group, segment_len: axis.len, segments: 1 }
+        let ([interleaved, has_edges, backwards, is_passing], segment_len) = ([false; 4], axis.len);
+        Self {
+            tiled,
+            axis,
+            dtype,
+            interleaved,
+            has_edges,
+            backwards,
+            is_passing,
+            width,
+            group,
+            segment_len,
+            segments: 1,
+        }
     }
 
     /// Teams that are just wide enough to hold a row, with at most `widest` threads.
@@ -130,6 +143,13 @@ impl Plan {
         Ok(Self { interleaved: true, ..Self::whole(tiled, dtype, axis, width, group) })
     }
 
+    /// For a launch that writes as much as it reads.
+    #[must_use]
+    pub fn passing(self, queue: &Queue<'_>) -> Self {
+        let Axis { outer, len, inner } = self.axis;
+        Self { is_passing: queue.exceeds_cache(outer * len * inner * self.dtype.size()), ..self }
+    }
+
     /// Tiles in a slice.
     pub fn tiles(&self) -> usize {
         let edges = if self.has_edges { self.axis.len % (16 / self.dtype.size()) } else { 0 };
@@ -174,11 +194,11 @@ impl Plan {
         // Each segment's team reads the results of all, which must stay small beside the segment itself.
         let plan = self.split_for(queue, 2 * GROUPS_TO_FILL, (len / 16).isqrt().max(1));
         if plan.segments == 1 {
-            return launch(&plan, Phase::Whole, None);
+            return launch(&plan.passing(queue), Phase::Whole, None);
         }
         let partials = Some(queue.call.scratch(outer * inner * plan.segments * size_of::<[f32; 2]>())?);
         let _ = launch(&plan, Phase::Measure, partials)?;
-        launch(&Self { backwards: true, ..plan }, Phase::Finish, partials)
+        launch(&Self { backwards: true, ..plan.passing(queue) }, Phase::Finish, partials)
     }
 
     pub fn slices(&self) -> Slices {
@@ -195,7 +215,7 @@ impl Plan {
             team_bits: (self.group / self.width).ilog2(),
             group_bits: self.group.next_power_of_two().ilog2(),
             backwards: self.backwards.into(),
-            unused: 0,
+            is_passing: self.is_passing.into(),
         }
     }
 

@@ -27,8 +27,7 @@ impl Stream {
     /// Runs the checks and the submission of one op, and puts the op's name on any error.
     #[inline]
     pub(crate) fn job<'a, T>(&'a self, name: &'a str, build: impl FnOnce(&mut Job<'a>) -> Result<T>) -> Result<T> {
-        build(&mut Job { stream: self, name, bytes: 0, uses: [None; MOST_USES] })
-            .map_err(|error| error.during(name))
+        build(&mut Job { stream: self, name, bytes: 0, uses: [None; MOST_USES] }).map_err(|error| error.during(name))
     }
 }
 

@@ -47,25 +47,17 @@
 #define DECODE_EACH(count, values, bits, type) FOR_FLOAT_TYPE(type, count, values, gral_decode, bits)
 #define ENCODE_EACH(count, bits, values, type) FOR_FLOAT_TYPE(type, count, bits, gral_encode, values)
 
-#if defined(GRAL_CUDA) && __CUDA_ARCH__ >= 900
-#define HAS_CACHE_POLICIES
-GRAL_FN u64 cache_policy(u32 is_passing) {
-    u64 last, normal;
-    asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(last));
-    asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(normal));
-    return is_passing ? last : normal;
-}
-#endif
-
 // A load that, with `is_passing`, asks the L2 cache to evict its line last. On an H200 that is 3% faster for a kernel
 // that reads and writes more than the cache holds. It is not for smaller data, which would go on taking up room.
 GRAL_FN gral_chunk load_chunk_passing(const GRAL_GLOBAL u8* data, u64 index, u32 is_passing) {
-#ifdef HAS_CACHE_POLICIES
+#if defined(GRAL_CUDA) && __CUDA_ARCH__ >= 900
     if (is_passing) {
+        u64 policy;
         gral_chunk chunk;
+        asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(policy));
         asm volatile("ld.global.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
                      : "=r"(chunk.words[0]), "=r"(chunk.words[1]), "=r"(chunk.words[2]), "=r"(chunk.words[3])
-                     : "l"(data + 16 * index), "l"(cache_policy(1))
+                     : "l"(data + 16 * index), "l"(policy)
                      : "memory");
         return chunk;
     }

@@ -60,7 +60,7 @@ modules! {
     NORM_EDGES_F32 "norm_edges_f32": Portable ["portable/basics.h", "portable/tile.h", "portable/moments.h", "portable/norm.h"] {ONE_TILE = 1, EDGES = 1, TYPE = GRAL_F32, VALUES = 16} [75, 90] => [normalize_rows];
     NORM_EDGES_F16 "norm_edges_f16": Portable ["portable/basics.h", "portable/tile.h", "portable/moments.h", "portable/norm.h"] {ONE_TILE = 1, EDGES = 1, TYPE = GRAL_F16, VALUES = 32, MAX_GROUP = 768} [75, 90] => [normalize_rows];
     NORM_EDGES_BF16 "norm_edges_bf16": Portable ["portable/basics.h", "portable/tile.h", "portable/moments.h", "portable/norm.h"] {ONE_TILE = 1, EDGES = 1, TYPE = GRAL_BF16, VALUES = 32, MAX_GROUP = 768} [75, 90] => [normalize_rows];
-    NORM_LONG_F32 "norm_long_f32": Portable ["portable/basics.h", "portable/tile.h", "portable/moments.h", "portable/norm.h"] {TYPE = GRAL_F32, VALUES = 16} [75, 90] => [normalize_rows];
+    NORM_LONG_F32 "norm_long_f32": Portable ["portable/basics.h", "portable/tile.h", "portable/moments.h", "portable/norm.h"] {TYPE = GRAL_F32, VALUES = 16, MAX_GROUP = 256, RESIDENT = 4} [75, 90] => [normalize_rows];
     NORM_ANY_F32 "norm_any_f32": Portable ["portable/basics.h", "portable/tile.h", "portable/moments.h", "portable/norm.h"] {EDGES = 1, TYPE = GRAL_F32, VALUES = 16} [75, 90] => [normalize_rows];
     NORM_ANY_F16 "norm_any_f16": Portable ["portable/basics.h", "portable/tile.h", "portable/moments.h", "portable/norm.h"] {EDGES = 1, TYPE = GRAL_F16, VALUES = 16} [75, 90] => [normalize_rows];
     NORM_ANY_BF16 "norm_any_bf16": Portable ["portable/basics.h", "portable/tile.h", "portable/moments.h", "portable/norm.h"] {EDGES = 1, TYPE = GRAL_BF16, VALUES = 16} [75, 90] => [normalize_rows];

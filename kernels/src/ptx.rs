@@ -70,6 +70,19 @@ mod tests {
         }
     }
 
+    /// The driver's compiler, as of CUDA 13.0, sometimes makes an illegal instruction of that.
+    #[test]
+    fn no_asynchronous_copy_has_a_cache_policy() {
+        for module in MODULES {
+            let ptx = load(module, 90).unwrap();
+            assert!(
+                !ptx.lines().any(|line| line.contains("cp.async") && line.contains("cache_hint")),
+                "{}",
+                module.name
+            );
+        }
+    }
+
     /// A kernel that is launched early and does not wait would read its inputs before they are written.
     #[test]
     fn every_kernel_waits_for_the_one_before_it_on_hopper() {

@@ -1,6 +1,8 @@
 // RMS and layer norm, over cluster_rows.h.
 
 template <bool SHIFTED> struct norm_of_rows {
+    // With 16-bit floats it has no register to spare for that.
+    static constexpr bool PREFETCHES = false;
     static constexpr u32 margin = SHIFTED ? LANES : 0;
     u64 x_stride, y_stride;
     Norm op;

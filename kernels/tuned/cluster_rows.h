@@ -9,12 +9,21 @@
 
 GRAL_FN void cluster_barrier() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
-// Copies 16 bytes to shared memory in the background, until the thread awaits them.
-GRAL_FN void stage_chunk(u8* to, const u8* from, u64 policy) {
-    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;"
-                 ::"r"((u32)__cvta_generic_to_shared(to)), "l"(__cvta_generic_to_global(from)), "l"(policy) : "memory");
+// Copies 16 bytes to shared memory in the background, until the thread awaits them. It takes no cache policy, of which
+// the compiler of CUDA 13.0 may make an illegal instruction.
+GRAL_FN void stage_chunk(u8* to, const u8* from) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+                 ::"r"((u32)__cvta_generic_to_shared(to)), "l"(__cvta_generic_to_global(from)) : "memory");
 }
 GRAL_FN void await_staged() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// Memory would idle while a row is measured, which takes about as long as fetching a sixth of the next one. Its lines
+// are marked as in `load_chunk_passing`.
+GRAL_FN void prefetch_start(const u8* segment, Part part) {
+    for (u32 at = 128 * part.lane; at < (u32)part.len * GRAL_SIZE(TYPE) / 6; at += 128 * part.width) {
+        asm volatile("prefetch.global.L2::evict_last [%0];" ::"l"(segment + at));
+    }
+}
 
 // The same place in the shared memory of another group of the cluster.
 template <typename Value> GRAL_FN Value* cluster_shared(Value* address, u32 rank) {
@@ -108,16 +117,16 @@ template <typename Op> GRAL_FN void cluster_rows(u8* y, const u8* x, u8* staged,
     };
     Part part = part_of(segment.slice);
     const u8* from = x + (segment.slice * op.x_stride + part.begin) * GRAL_SIZE(TYPE);
-    const u64 policy = cache_policy(slices.is_passing);
-    for_chunks(part, 0, chunks_of(part), [&](u32 chunk, u32) {
-        stage_chunk(staged + 16 * chunk, from + 16 * chunk, policy);
-    });
+    for_chunks(part, 0, chunks_of(part), [&](u32 chunk, u32) { stage_chunk(staged + 16 * chunk, from + 16 * chunk); });
     u32 edge_bits = fetch_edge(segment.slice, part), turn = 0;
     // A group must be running before its shared memory is written.
     cluster_barrier();
 
     for (u64 row = segment.slice; row < slices.count; row += step, turn ^= 1) {
         await_staged();
+        if (Op::PREFETCHES && slices.is_passing && row + step < slices.count) {
+            prefetch_start(x + ((row + step) * op.x_stride + part.begin) * GRAL_SIZE(TYPE), part);
+        }
         const held_values held = {staged, part, gral_decode(edge_bits, TYPE)};
         op.conclude(merge_cluster(op, op.measure(held), part, slices.segments, inboxes[turn]), row, part);
 
@@ -133,7 +142,7 @@ template <typename Op> GRAL_FN void cluster_rows(u8* y, const u8* x, u8* staged,
             u8* slot = staged + 16 * first;
             if (is_held) load_values(slot, count, values);
             if (first < next_chunks) {
-                FOR_EACH_CHUNK stage_chunk(slot + 16 * GRAL_WARP * i, from + 16 * first + 16 * GRAL_WARP * i, policy);
+                FOR_EACH_CHUNK stage_chunk(slot + 16 * GRAL_WARP * i, from + 16 * first + 16 * GRAL_WARP * i);
             }
             if (!is_held) return;
             op.finish(values, count, part, first);

@@ -1,6 +1,7 @@
 // Softmax and its logarithm, over cluster_rows.h.
 
 template <bool LOG> struct softmax_of_rows {
+    static constexpr bool PREFETCHES = true;
     static constexpr u32 margin = 0;
     u64 x_stride, y_stride;
     Softmax op;

@@ -12,7 +12,7 @@ use gral_testing::{Outcome, Test, tests};
 use serde_json::Value;
 
 const GRAL: &str = env!("CARGO_BIN_EXE_gral");
-/// Two cases are large only to outnumber an NVIDIA GPU's clusters. Here they would take long, and reach nothing new.
+/// A few cases are large only to outnumber an NVIDIA GPU's clusters. Here they would take long, and reach nothing new.
 const NOT_FOR_CLUSTERS: &str = "--exclude .turns";
 
 fn main() -> ExitCode {

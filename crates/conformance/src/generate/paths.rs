@@ -72,9 +72,10 @@ fn edges(specs: &mut Vec<Spec>) {
         specs.push(norm("layer_norm", dtype, &[3, 1024]).lay(&["weight"], Layout::Offset(3)).tag("edges"));
     }
     // More rows than an H200 holds clusters, so that each cluster takes several.
-    specs.extend(
-        [softmax(F32, &[420, 8195], 1, 1.0), norm("layer_norm", F32, &[420, 8195])].map(|spec| spec.tag("turns")),
-    );
+    for dtype in FLOATS {
+        let shape = &[420, (32 << 10) / dtype.size() + 3];
+        specs.extend([softmax(dtype, shape, 1, 1.0), norm("layer_norm", dtype, shape)].map(|spec| spec.tag("turns")));
+    }
 }
 
 /// Several blocks of short slices, of which the last is partial.

@@ -51,6 +51,8 @@ const COSTLY: &[&str] = &[
     "append.f32.2x2500x1x3.",
     ".9x301.",
     "rms_norm.f32.1x8192",
+    "rms_norm.f32.1x16385",
+    "permute.f32.130x67.",
     "rms_norm.f16.1x16384",
     "rms_norm.bf16.1x16384",
     "index_select.f32.2x4100.",

@@ -8,7 +8,7 @@
 //! pieces of work that conflict, exactly one sees the other, and waits cannot form a cycle.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering, fence};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -66,12 +66,20 @@ impl Timeline {
     }
 
     pub(crate) fn set_done(&self, tick: u64) {
-        self.done.fetch_max(tick, Ordering::AcqRel);
+        // This is `fetch_max`, which ThreadSanitizer does not see.
+        let _ = self.done.fetch_update(Ordering::AcqRel, Ordering::Acquire, |done| (done < tick).then_some(tick));
+    }
+
+    /// `None` if the stream is gone. Its work is then over, and visible to this thread.
+    fn stream(&self) -> Option<Arc<dyn Stream>> {
+        let stream = self.stream.upgrade();
+        fence(Ordering::Acquire);
+        stream
     }
 
     /// Records an event after all work so far. `None` means that the stream is gone.
     pub(crate) fn mark(&self, timed: bool) -> Result<Option<Mark>> {
-        let Some(stream) = self.stream.upgrade() else { return Ok(None) };
+        let Some(stream) = self.stream() else { return Ok(None) };
         let mut marks = self.marks.lock();
         let mark = (self.queued(), stream.record(timed)?);
         while marks.len() >= KEPT_MARKS || marks.front().is_some_and(|&(tick, _)| self.is_done(tick)) {
@@ -103,7 +111,7 @@ impl Timeline {
     /// Blocks until all work so far is over, and that even after an error, unless the device cannot be waited for.
     pub(crate) fn finish(&self) -> Result<()> {
         let tick = self.queued();
-        let Some(stream) = self.stream.upgrade() else { return Ok(()) };
+        let Some(stream) = self.stream() else { return Ok(()) };
         let outcome = stream.synchronize();
         // Callers free memory next, so a failed wait is tried again, and then made on the whole device. That also
         // serves a stream that refuses this thread.

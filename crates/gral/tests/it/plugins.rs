@@ -9,6 +9,7 @@ use gral::ErrorKind::{Backend as Failed, InvalidArgument, Unavailable, Unsupport
 use gral::backend::{self, Backend, Runtime};
 use gral::plugin::{load_backend, load_installed_backends};
 use gral::{Binary, Device, InPlace, Location, MemoryKind, Unary};
+use gral_hip_standin::harness;
 use gral_testing::{Child, Need, Outcome, Test};
 
 use crate::support::{BACKENDS, EXAMPLES, Target, example_library, refused};
@@ -32,10 +33,14 @@ pub fn tests() -> Vec<Test> {
         Test::of(bad_files_are_named).needs(&C_COMPILER).isolated(|_| Ok(())),
         Test::of(installed_plugins_load_only_when_asked).needs(&C_COMPILER).isolated(installed),
     ];
-    for (backend, need) in BACKENDS {
+    let stand_in = cfg!(feature = "rocm").then_some(("hip-standin", Some(&harness::STAND_IN)));
+    for (backend, need) in BACKENDS.into_iter().chain(stand_in) {
         let name = format!("plugins::the_rust_example_passes_the_runtimes_cases@{backend}");
         let test = Test::new(name, the_rust_example_passes_the_runtimes_cases).needs(&EXAMPLES);
         tests.push(need.into_iter().fold(test, Test::needs).isolated(move |child| {
+            if backend == "hip-standin" {
+                return harness::use_stand_in(child.env("EXAMPLE_BACKEND", "rocm").command());
+            }
             child.env("EXAMPLE_BACKEND", backend);
             Ok(())
         }));

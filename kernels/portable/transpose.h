@@ -2,8 +2,8 @@
 //
 // The input is contiguous along a tile's rows and the output along its columns, so that both the loads and the stores
 // of a warp are to neighbours. A tile has ITEMS elements a thread, and sides that are powers of two, of 4 or more: it
-// has 2^ROW_BITS rows unless an axis is short. The layout counts tiles, and its operands 2 and 3 give a tile's first row and
-// column.
+// has 2^ROW_BITS rows unless an axis is short. The layout counts tiles, and its operands 2 and 3 give a tile's
+// first row and column.
 
 typedef struct {
     u32 rows, columns;

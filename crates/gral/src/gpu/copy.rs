@@ -56,7 +56,8 @@ unsafe fn transpose(queue: &Queue<'_>, piece: &Operands, axis: usize, conversion
     let group = queue.group(kernel, GROUP)?;
     let tile_bits = (items * group as usize).ilog2();
     let side_bits = |len: usize, most: u32| len.next_power_of_two().ilog2().clamp(2, most);
-    let column_bits = side_bits(columns, tile_bits - side_bits(rows, tile_bits / 2 + u32::from(is_tall)));
+    let most_row_bits = (tile_bits / 2 + u32::from(is_tall)).min(tile_bits - 2);
+    let column_bits = side_bits(columns, tile_bits - side_bits(rows, most_row_bits));
     let row_bits = tile_bits - column_bits;
     let (x_stride, y_stride) = (piece.strides[0][1], piece.strides[axis][0]);
     let [rows_32, columns_32, x_stride_32, y_stride_32] = [rows, columns, x_stride, y_stride].map(|value| value as u32);

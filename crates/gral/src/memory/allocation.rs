@@ -59,17 +59,17 @@ impl Allocation {
         timeline: Option<&Arc<Timeline>>,
     ) -> Result<SharedAllocation> {
         let piece = device.guarded(|| device.memory_pool(kind).take(device, bytes, timeline))?;
-        Ok(Self::new(Source::Pool, device, kind, 0, piece))
+        Ok(Self::shared(Source::Pool, device, kind, 0, piece))
     }
 
     /// At least `bytes` straight from the driver.
     pub(crate) fn unpooled(device: &Device, kind: MemoryKind, bytes: usize) -> Result<SharedAllocation> {
         let piece = device.guarded(|| device.memory_pool(kind).take_unpooled(device, bytes))?;
-        Ok(Self::new(Source::Pool, device, kind, 0, piece))
+        Ok(Self::shared(Source::Pool, device, kind, 0, piece))
     }
 
     #[inline]
-    pub(super) fn new(
+    pub(super) fn shared(
         source: Source,
         device: &Device,
         kind: MemoryKind,
@@ -81,7 +81,8 @@ impl Allocation {
 
     /// Someone else's device memory, `offset` bytes into `block`.
     pub(crate) fn foreign(device: &Device, block: Block, offset: usize, bytes: usize) -> SharedAllocation {
-        Self::new(Source::Foreign(None), device, MemoryKind::Device, offset, Piece::new(block, bytes, Usage::default()))
+        let piece = Piece::new(block, bytes, Usage::default());
+        Self::shared(Source::Foreign(None), device, MemoryKind::Device, offset, piece)
     }
 
     #[inline]

@@ -83,7 +83,7 @@ impl Arena {
         state.live += 1;
         state.live_above_floor += 1;
         let piece = Piece::new(whole.block, bytes, whole.usage.lock().clone());
-        Ok(Some(Allocation::new(Source::Arena(self.0.clone()), device, whole.kind, offset, piece)))
+        Ok(Some(Allocation::shared(Source::Arena(self.0.clone()), device, whole.kind, offset, piece)))
     }
 
     /// Takes back everything above the floor, without waiting for any work.

@@ -60,7 +60,7 @@ impl SharedAllocation {
 
     pub(super) fn get_mut(&mut self) -> Option<&mut Allocation> {
         // SAFETY: only an owner can make another, and the only one is borrowed.
-        self.is_sole().then(|| unsafe { &mut self.0.as_mut().allocation })
+        if self.is_sole() { Some(unsafe { &mut self.0.as_mut().allocation }) } else { None }
     }
 }
 

@@ -1,8 +1,9 @@
 //! Runs one test in a child process.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use crate::Outcome;
 
@@ -10,6 +11,10 @@ const ASSIGNMENT: &str = "GRAL_ISOLATED_TEST";
 
 /// The child's exit status when its test passes. It is not 0, so that a library that calls `exit(0)` fails the test.
 pub(crate) const PASSED: u8 = 42;
+
+/// The environment before any test ran. A vendor's library may edit the process's own: CUDA's OpenCL loader cuts
+/// `OCL_ICD_FILENAMES` to its first entry, and a child would then test another device.
+pub(crate) static ENVIRONMENT: LazyLock<Vec<(OsString, OsString)>> = LazyLock::new(|| std::env::vars_os().collect());
 
 pub(crate) type Prepare = Box<dyn FnOnce(&mut Child) -> Outcome + Send>;
 
@@ -44,6 +49,7 @@ pub(crate) fn assigned_test() -> Option<String> {
 
 pub(crate) fn run(name: &str, prepare: Prepare) -> Outcome {
     let mut child = Child { command: Command::new(std::env::current_exe()?), folder: tempfile::tempdir()? };
+    child.command.env_clear().envs(ENVIRONMENT.iter().cloned());
     prepare(&mut child)?;
     let output = child.command.env(ASSIGNMENT, name).current_dir(child.folder.path()).output()?;
     if output.status.code() == Some(PASSED.into()) {

@@ -120,6 +120,7 @@ pub fn run(groups: impl IntoIterator<Item = Vec<Test>>) -> ExitCode {
             }
         };
     }
+    std::sync::LazyLock::force(&isolate::ENVIRONMENT);
     let trials = tests.map(|test| Trial::ignorable_test(test.name.clone(), || test.execute())).collect();
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }

@@ -2,7 +2,9 @@
 
 import argparse
 import json
+import statistics
 import sys
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,6 +22,15 @@ def r(*shape: int, t: torch.dtype = torch.float32) -> Tensor:
 
 def micros(fn: Callable[..., Any], *args: Tensor) -> float:
     return 1e3 * do_bench(lambda: fn(*args), warmup=10, rep=50, return_mode="median")
+
+
+def micros_in_bursts(fn: Callable[..., Any], *args: Tensor) -> float:
+    """As `gral bench` times a GEMM: in bursts that end before the card's power limit lowers its clock."""
+    times = []
+    for _ in range(7):
+        time.sleep(0.2)
+        times.append(1e3 * do_bench(lambda: fn(*args), warmup=0, rep=10, return_mode="median"))
+    return statistics.median(times)
 
 
 def rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -95,7 +106,7 @@ def main() -> None:
             compiled(*args)
             rows[name]["compiled"] = micros(compiled, *args)
     for name, t, n in (("gemm_f32", torch.float32, 4096), ("gemm_f16", f16, 8192), ("gemm_bf16", bf16, 8192)):
-        rows[name] = {"eager": micros(torch.matmul, r(n, n, t=t), r(n, n, t=t))}
+        rows[name] = {"eager": micros_in_bursts(torch.matmul, r(n, n, t=t), r(n, n, t=t))}
     rows |= resnet_rows()
     copy_gbps = 8 * (1 << 28) / micros(torch.Tensor.copy_, r(1 << 28), r(1 << 28)) / 1e3
     print(

@@ -95,8 +95,11 @@ fn jobs(filters: &[String], shrink: usize) -> Vec<(String, Job)> {
 
 fn time_workload(stream: &Stream, workload: &Workload) -> Outcome<Row> {
     let mut prepared = workload.prepare(stream)?;
-    let micros = timing::on_device(stream, || prepared.launch())?;
     let bound = workload.flops().map_or(Bound::Memory, Bound::Arithmetic);
+    let micros = match (bound, stream.device().properties().kind) {
+        (Bound::Arithmetic(_), DeviceKind::Gpu) => timing::in_bursts(stream, || prepared.launch())?,
+        _ => timing::on_device(stream, || prepared.launch())?,
+    };
     Ok(Row { name: workload.name().into(), micros, bytes: workload.bytes(), bound })
 }
 

@@ -7,6 +7,11 @@ use gral::Stream;
 /// About how long a row is warmed up for, and how long it is then timed for.
 const WARM_UP: Duration = Duration::from_millis(10);
 const MEASURE: Duration = Duration::from_millis(50);
+/// Arithmetic takes a GPU to its power limit, and its clock then falls at some moment in the next 20 to 60 ms. So it is
+/// timed in this many bursts, each after a rest.
+const BURSTS: usize = 7;
+const BURST: Duration = Duration::from_millis(10);
+const REST: Duration = Duration::from_millis(200);
 
 pub fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
@@ -16,7 +21,25 @@ pub fn median(mut values: Vec<f64>) -> f64 {
 /// The device's time for one call of `launch`, in microseconds.
 ///
 /// The calls are queued back to back with an event after each, so the device never waits for the host.
-pub fn on_device(stream: &Stream, mut launch: impl FnMut() -> gral::Result<()>) -> gral::Result<f64> {
+pub fn on_device(stream: &Stream, launch: impl FnMut() -> gral::Result<()>) -> gral::Result<f64> {
+    back_to_back(stream, WARM_UP, MEASURE, launch)
+}
+
+/// As [`on_device`], for work that draws a GPU's full power.
+pub fn in_bursts(stream: &Stream, mut launch: impl FnMut() -> gral::Result<()>) -> gral::Result<f64> {
+    let burst = |_| {
+        std::thread::sleep(REST);
+        back_to_back(stream, Duration::ZERO, BURST, &mut launch)
+    };
+    (0..BURSTS).map(burst).collect::<gral::Result<_>>().map(median)
+}
+
+fn back_to_back(
+    stream: &Stream,
+    warm_up: Duration,
+    measure: Duration,
+    mut launch: impl FnMut() -> gral::Result<()>,
+) -> gral::Result<f64> {
     let mut time = |calls: usize| -> gral::Result<Vec<f64>> {
         let mut events = vec![stream.record()?];
         for _ in 0..calls {
@@ -29,6 +52,6 @@ pub fn on_device(stream: &Stream, mut launch: impl FnMut() -> gral::Result<()>) 
     // The first call may compile a kernel or touch new pages, so the second gives the estimate.
     let estimate = time(2)?[1];
     let calls = |budget: Duration| ((budget.as_secs_f64() * 1e6 / estimate) as usize).min(200);
-    let warm_up = calls(WARM_UP);
-    Ok(median(time(warm_up + calls(MEASURE).max(3))?.split_off(warm_up)))
+    let warm_up = calls(warm_up);
+    Ok(median(time(warm_up + calls(measure).max(3))?.split_off(warm_up)))
 }

@@ -1,7 +1,7 @@
 //! Calls that are too large for the host to hold or compute: the benchmarks and the large tier.
 //!
-//! Each input is a short random run that the device repeats. Its length is a prime, so an index that wraps reads
-//! another value. The host then knows every input, and checks windows of the output against the reference.
+//! Each input but indices is a short random run that the device repeats. Its length is a prime, so an index that wraps
+//! reads another value. The host then knows every input, and checks windows of the output against the reference.
 
 mod lists;
 
@@ -145,7 +145,12 @@ fn into_error(failure: Failure) -> Error {
 }
 
 fn draw(input: &Operand, data: &Data, rng: &mut Rng) -> Tensor {
-    let period = if let Data::Matrix(_) = data { MATRIX_ROW_PERIOD * input.shape[1] } else { PERIOD };
+    let period = match data {
+        Data::Matrix(_) => MATRIX_ROW_PERIOD * input.shape[1],
+        // Indices that came round again would find their rows in the cache.
+        Data::Below(_) => usize::MAX,
+        _ => PERIOD,
+    };
     data.draw(input.dtype, &[period.min(count(&input.shape))], rng).repeating(&input.shape)
 }
 

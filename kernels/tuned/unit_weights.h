@@ -69,9 +69,10 @@ struct row_in_flight {
     quant_side side;
     u32 more[2];
 
+    // Zeros past the row's end: an infinity that stayed from an earlier step would make a NaN there.
     __device__ void fetch_plain(const u8* row, u32 chunk, u32 chunks) {
         GRAL_UNROLL for (u32 i = 0; i < sizeof(numbers) / 16; i++) {
-            if (chunk + 4 * i < chunks) numbers[i] = gral_load_chunk_once(row + 16 * chunk, 4 * i);
+            numbers[i] = chunk + 4 * i < chunks ? gral_load_chunk_once(row + 16 * chunk, 4 * i) : gral_chunk{};
         }
     }
 
@@ -111,12 +112,12 @@ template <u32 TILES> struct step_in_flight {
         }
     }
 
-    // Past the rows' end nothing is loaded: what is here already meets tokens of zeros.
+    // Past the rows' end nothing is loaded: the quantized weights that are here already meet tokens of zeros.
     __device__ void fetch(const quant_layout& layout, u32 step) {
         // The lane's first chunk of plain weights, or its first group of numbers.
         const u32 first = PLAIN ? 16 * step + gral_thread() % 4 : GROUPS * (4 * step + gral_thread() % 4);
         const u32 count = (u32)layout.cols / (PLAIN ? 8 : 32);
-        if (first >= count) return;
+        if (!PLAIN && first >= count) return;
         GRAL_UNROLL for (u32 i = 0; i < 2 * TILES; i++) {
             if (PLAIN) rows[i].fetch_plain(starts[i], first, count);
             else rows[i].fetch(starts[i], layout, first, count);

@@ -73,6 +73,21 @@ fn weigh_the_end(case: &mut Case) {
     }
 }
 
+/// Makes one weight infinite in every other row of a plain matrix.
+fn add_infinities(case: &mut Case) {
+    let dtype = match case.call.params.0["format"].as_str() {
+        Some("f16") => F16,
+        Some("bf16") => BF16,
+        _ => F32,
+    };
+    let infinity = Tensor::from_floats(dtype, &[], [f64::INFINITY]).bytes;
+    let w = case.inputs.get_mut("w").expect("a product has a matrix");
+    for (turn, row) in w.bytes.chunks_mut(w.shape[1]).step_by(2).enumerate() {
+        let start = 11 * turn * dtype.size() % row.len();
+        row[start..][..dtype.size()].copy_from_slice(&infinity);
+    }
+}
+
 pub fn cases(specs: &mut Vec<Spec>) {
     for (turn, &(format, stored)) in FORMATS.iter().enumerate() {
         let lengths: &[usize] = match stored.values {
@@ -98,6 +113,13 @@ pub fn cases(specs: &mut Vec<Spec>) {
     for format in ["q4_k", "q4_0", "f16"] {
         specs.push(product(format, [600, 256, 1], [F32; 2], NORM | SWIGLU).replayed());
         specs.push(product(format, [136, 512, 300], [F32; 2], NORM | SWIGLU).replayed());
+    }
+    // The rows end inside a kernel's step, where an infinity must not meet the zeros that pad the tokens.
+    for format in ["f32", "f16", "bf16"] {
+        for tokens in [1, 4, 7, 13, 24, 75] {
+            let spec = product(format, [34, 168, tokens], [F32; 2], 0).holding("x", Data::Between(0.5, 2.0));
+            specs.push(spec.adjust(add_infinities).tag("infinite_weights"));
+        }
     }
     specs.extend([
         product("q4_0", [MANY, 32, 1], [F32; 2], 0),

@@ -16,6 +16,7 @@ use crate::generate::{batch_norm, conv, pool};
 const ELEMENTS: &str = "x:i y:i";
 const PAIRS: &str = "a:i b:i y:i";
 const ROWS: &str = "x:r. y:r.";
+const SUMMED_ROWS: &str = "x:r. residual:r. sum:r. y:r.";
 const ROW_FOLDS: &str = "x:r. y:r";
 const COLUMNS: &str = "x:.c y:.c";
 const COLUMN_FOLDS: &str = "x:.c y:c";
@@ -61,7 +62,7 @@ pub fn standard(shrink: usize) -> Vec<Workload> {
         needle("argmax", "argmax", F32, flat[0]),
         row("rms_norm", norm("rms_norm", F32, rows), ROWS),
         row("rms_norm_f16", norm("rms_norm", F16, more_rows), ROWS),
-        row("add_rms_norm", norm("add_rms_norm", F32, rows), "x:r. residual:r. sum:r. y:r."),
+        row("add_rms_norm", norm("add_rms_norm", F32, rows), SUMMED_ROWS),
         row("layer_norm", norm("layer_norm", F32, rows), ROWS),
         row("rope", rope(F32, &[part(128), 4096, 128], 4096, 64, "half"), "x:bt. cos:t. sin:t. y:bt."),
         row("transpose", permute(F32, &[part(8192), 8192], &[1, 0]), TRANSPOSE),
@@ -86,6 +87,7 @@ pub fn sweep(shrink: usize) -> Vec<Workload> {
             ("argmax", reduce("argmax", dtype, shape, &[1]), ROW_FOLDS),
             ("sum_columns", reduce("sum", dtype, shape, &[0]), COLUMN_FOLDS),
             ("rms_norm", norm("rms_norm", dtype, shape), ROWS),
+            ("add_rms_norm", norm("add_rms_norm", dtype, shape), SUMMED_ROWS),
             ("layer_norm", norm("layer_norm", dtype, shape), ROWS),
             ("transpose", permute(dtype, shape, &[1, 0]), TRANSPOSE),
             ("gather", indexed("index_select", [dtype, I32], shape, 0, shape[0]), LOOKUP),
@@ -96,14 +98,16 @@ pub fn sweep(shrink: usize) -> Vec<Workload> {
             rows.push(row(format!("sweep_{op}_{label}"), spec.lay_all(layout), axes));
         }
     };
-    for length in [7, 100, 1000, 4097, 12_288, 50_257] {
+    for length in [7, 100, 257, 1000, 4097, 12_288, 50_257] {
         add_family(&length.to_string(), F32, length, Layout::Dense);
     }
     add_family("few_rows", F32, 1 << 19, Layout::Dense);
+    add_family("few_odd_rows", F32, (1 << 19) + 1, Layout::Dense);
     add_family("unaligned", F32, 4096, Layout::Offset(1));
-    add_family("f16_1000", F16, 1000, Layout::Dense);
-    add_family("f16_4097", F16, 4097, Layout::Dense);
-    add_family("f16_50257", F16, 50_257, Layout::Dense);
+    for length in [7, 100, 257, 1000, 4097, 50_257] {
+        add_family(&format!("f16_{length}"), F16, length, Layout::Dense);
+    }
+    add_family("f16_few_odd_rows", F16, (1 << 20) + 1, Layout::Dense);
     for (label, dtype) in [("unaligned", F32), ("f16_unaligned", F16)] {
         rows.push(row(
             format!("sweep_add_{label}"),

@@ -28,3 +28,6 @@ GRAL_FN Moments add_value(Moments moments, float value, u32 centered) {
     moments.squares += value * value;
     return moments;
 }
+
+// What a row's distances from its mean are multiplied by.
+GRAL_FN float scale_of(float squares, float len, Norm op) { return rsqrtf(gral_fast_divide(squares, len) + op.eps); }

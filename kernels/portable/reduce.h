@@ -64,7 +64,7 @@ TILE_KERNEL(extreme)(GRAL_BUFFER(u8, y), GRAL_BUFFER(u8, places), GRAL_BUFFER(co
     }
 
     u64 winner = candidate(best, place, places != 0);
-    if (has_edge(part)) winner = higher(winner, candidate(edge * sign, edge_in_segment(part), places != 0));
+    if (has_edge(part)) winner = higher(winner, candidate(edge * sign, (u32)edge_in_segment(part), places != 0));
     winner = part_highest(winner, part, scratch);
     if (!is_leader(part)) return;
     if (y) gral_store(y, part.result, places ? GRAL_F32 : y_type, value_of((u32)(winner >> 32)) * sign);

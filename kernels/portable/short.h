@@ -1,7 +1,8 @@
 // Softmax, norms and reductions of slices that are too short for a team to read well.
 //
 // A group copies a block of slices into shared memory, with neighbouring threads at neighbouring bytes, whatever slices
-// those belong to. Single threads then go through whole slices there, and the group copies the block out again.
+// those belong to. Single threads then go through whole slices there, and the group copies the block out again. Where
+// a block has few slices and the device has shuffles, a softmax or a norm shares each among a few threads.
 //
 // A block is a number of runs of contiguous bytes. A run is a slice, or with `is_columns` one entry of each slice.
 
@@ -14,6 +15,8 @@ typedef struct {
     u32 run, reciprocal, pitch;
     // Whether whole blocks can move in aligned chunks.
     u32 in_chunks;
+    // The logarithm of the threads that the group has for each slice, up to 8.
+    u32 team_bits, unused;
 } Blocks;
 
 typedef struct {
@@ -51,26 +54,35 @@ GRAL_FN u64 origin_of(Blocks blocks, Block block, u32 stride) {
     return (blocks.is_columns ? block.column_origin : block.first * stride) * block.size;
 }
 
-// Runs are `stride` elements apart in `data`. A pitch that is no multiple of 16 leaves chunks aligned only to words.
-GRAL_FN void stage_in(GRAL_LOCAL u8* staged, const GRAL_GLOBAL u8* data, u32 stride, Blocks blocks, Block block) {
+#define MOVES_CHUNKS (blocks.in_chunks && block.bytes % 16 == 0)
+
+// Loads the thread's first `count` chunks. Runs are `stride` elements apart in `data`.
+GRAL_FN void load_chunks(gral_u32x4* chunks, u32 count, const GRAL_GLOBAL u8* data, u32 stride, Blocks blocks,
+                         Block block) {
     data += origin_of(blocks, block, stride);
     stride *= block.size;
-    if (blocks.in_chunks && block.bytes % 16 == 0) {
-        gral_u32x4 chunks[CHUNKS];
-        GRAL_UNROLL for (u32 i = 0; i < CHUNKS; i++) {
-            if (IS_LIVE(CHUNK_BYTE)) chunks[i] = *(const GRAL_GLOBAL gral_u32x4*)(data + PLACE(CHUNK_BYTE, stride));
-        }
-        GRAL_UNROLL for (u32 i = 0; i < CHUNKS; i++) {
-            if (!IS_LIVE(CHUNK_BYTE)) continue;
-            GRAL_LOCAL u32* words = (GRAL_LOCAL u32*)(staged + PLACE(CHUNK_BYTE, blocks.pitch));
-            if (blocks.pitch == blocks.run) {
-                *(GRAL_LOCAL gral_u32x4*)words = chunks[i];
-            } else {
-                GRAL_UNROLL for (u32 word = 0; word < 4; word++) words[word] = gral_chunk_of(chunks[i]).words[word];
-            }
-        }
-        return;
+    GRAL_UNROLL for (u32 i = 0; i < CHUNKS; i++) {
+        if (i >= count || !IS_LIVE(CHUNK_BYTE)) continue;
+        chunks[i] = *(const GRAL_GLOBAL gral_u32x4*)(data + PLACE(CHUNK_BYTE, stride));
     }
+}
+
+// A pitch that is no multiple of 16 leaves chunks aligned only to words.
+GRAL_FN void stage_chunks(GRAL_LOCAL u8* staged, const gral_u32x4* chunks, u32 count, Blocks blocks, Block block) {
+    GRAL_UNROLL for (u32 i = 0; i < CHUNKS; i++) {
+        if (i >= count || !IS_LIVE(CHUNK_BYTE)) continue;
+        GRAL_LOCAL u32* words = (GRAL_LOCAL u32*)(staged + PLACE(CHUNK_BYTE, blocks.pitch));
+        if (blocks.pitch == blocks.run) {
+            *(GRAL_LOCAL gral_u32x4*)words = chunks[i];
+        } else {
+            GRAL_UNROLL for (u32 word = 0; word < 4; word++) words[word] = gral_chunk_of(chunks[i]).words[word];
+        }
+    }
+}
+
+GRAL_FN void stage_elements(GRAL_LOCAL u8* staged, const GRAL_GLOBAL u8* data, u32 stride, Blocks blocks, Block block) {
+    data += origin_of(blocks, block, stride);
+    stride *= block.size;
     FOR_EACH_BATCH(first, BATCH) {
         u32 bits[BATCH];
         GRAL_UNROLL for (u32 i = 0; i < BATCH; i++) {
@@ -87,10 +99,20 @@ GRAL_FN void stage_in(GRAL_LOCAL u8* staged, const GRAL_GLOBAL u8* data, u32 str
     }
 }
 
+GRAL_FN void stage_in(GRAL_LOCAL u8* staged, const GRAL_GLOBAL u8* data, u32 stride, Blocks blocks, Block block) {
+    if (MOVES_CHUNKS) {
+        gral_u32x4 chunks[CHUNKS];
+        load_chunks(chunks, CHUNKS, data, stride, blocks, block);
+        stage_chunks(staged, chunks, CHUNKS, blocks, block);
+    } else {
+        stage_elements(staged, data, stride, blocks, block);
+    }
+}
+
 GRAL_FN void stage_out(GRAL_GLOBAL u8* data, u32 stride, const GRAL_LOCAL u8* staged, Blocks blocks, Block block) {
     data += origin_of(blocks, block, stride);
     stride *= block.size;
-    if (blocks.in_chunks && block.bytes % 16 == 0) {
+    if (MOVES_CHUNKS) {
         GRAL_UNROLL for (u32 i = 0; i < CHUNKS; i++) {
             if (!IS_LIVE(CHUNK_BYTE)) continue;
             const GRAL_LOCAL u32* words = (const GRAL_LOCAL u32*)(staged + PLACE(CHUNK_BYTE, blocks.pitch));
@@ -116,6 +138,8 @@ GRAL_FN void stage_out(GRAL_GLOBAL u8* data, u32 stride, const GRAL_LOCAL u8* st
 typedef struct {
     GRAL_LOCAL u8* bytes;
     u32 len, step, type;
+    // The thread's share of the entries, and how many threads have one.
+    u32 begin, end, width;
 } Slice;
 
 GRAL_FN float get(Slice slice, u32 entry) {
@@ -129,23 +153,45 @@ GRAL_FN void set(Slice slice, u32 entry, float value) {
     else *(GRAL_LOCAL u16*)place = (u16)gral_encode(value, slice.type);
 }
 
-#define FOR_EACH_ENTRY _Pragma("unroll 4") for (u32 entry = 0; entry < slice.len; entry++)
+#define FOR_EACH_ENTRY _Pragma("unroll 4") for (u32 entry = slice.begin; entry < slice.end; entry++)
+
+// Combines `value` among the threads of a slice.
+#if GRAL_HAS_SHUFFLES
+#define JOIN(value, combine) \
+    for (u32 mask = 1; mask < slice.width; mask *= 2) value = combine(value, gral_shuffle_xor(value, mask))
+#define TEAM_BITS blocks.team_bits
+#else
+#define JOIN(value, combine)
+#define TEAM_BITS 0
+#endif
+
+// A team beyond the block's slices has no entries, but takes part in its warp's shuffles.
+GRAL_FN Slice slice_at(GRAL_LOCAL u8* staged, u32 number, u32 team_bits, u32 type, Blocks blocks, Block block) {
+    u32 width = 1u << team_bits, share = (blocks.len + width - 1) >> team_bits;
+    u32 begin = (gral_thread() & (width - 1)) * share;
+    Slice slice = {staged + number * (blocks.is_columns ? block.size : blocks.pitch), blocks.len,
+                   blocks.is_columns ? blocks.pitch : block.size, type,
+                   begin, number < block.slices ? GRAL_MIN(begin + share, blocks.len) : 0, width};
+    return slice;
+}
 
 // Runs `statement` for each of the thread's slices, with the type as a constant.
-#define FOR_EACH_SLICE_OF(constant_type, statement)                                                    \
-    GRAL_NO_UNROLL for (u32 number = gral_thread(); number < block.slices; number += gral_group_size()) { \
-        Slice slice = {staged + number * (blocks.is_columns ? block.size : blocks.pitch), blocks.len,  \
-                       blocks.is_columns ? blocks.pitch : block.size, constant_type};                  \
-        statement;                                                                                     \
+#define FOR_EACH_SLICE_OF(constant_type, team_bits, statement)                                        \
+    GRAL_NO_UNROLL for (u32 number = gral_thread() >> (team_bits);                                    \
+                        number < ((team_bits) ? gral_group_size() >> (team_bits) : block.slices);     \
+                        number += gral_group_size()) {                                                \
+        Slice slice = slice_at(staged, number, team_bits, constant_type, blocks, block);              \
+        statement;                                                                                    \
     }
-#define FOR_EACH_SLICE(statement)                                                   \
-    gral_barrier();                                                                 \
-    if (blocks.type == GRAL_F32) FOR_EACH_SLICE_OF(GRAL_F32, statement)             \
-    else if (blocks.type == GRAL_F16) FOR_EACH_SLICE_OF(GRAL_F16, statement)        \
-    else FOR_EACH_SLICE_OF(GRAL_BF16, statement)
+#define FOR_EACH_SLICE(team_bits, statement)                                            \
+    gral_barrier();                                                                     \
+    if (blocks.type == GRAL_F32) FOR_EACH_SLICE_OF(GRAL_F32, team_bits, statement)      \
+    else if (blocks.type == GRAL_F16) FOR_EACH_SLICE_OF(GRAL_F16, team_bits, statement) \
+    else FOR_EACH_SLICE_OF(GRAL_BF16, team_bits, statement)
 
 // The pitch adds at most a word to each chunk.
-#define STAGING(name) GRAL_SHARED(u8, name, 256 * CHUNKS * 20)
+#define STAGED_BYTES (256 * CHUNKS * 20)
+#define STAGING(name) GRAL_SHARED(u8, name, STAGED_BYTES)
 
 // Without `data`, every value is `otherwise`.
 GRAL_FN void stage_vector(GRAL_LOCAL float* staged, const GRAL_GLOBAL u8* data, u32 type, u32 len, float otherwise) {
@@ -158,8 +204,10 @@ GRAL_FN void stage_vector(GRAL_LOCAL float* staged, const GRAL_GLOBAL u8* data, 
 GRAL_FN void softmax_slice(Slice slice, float sign, float magnitude, u32 is_log) {
     float top = -GRAL_INFINITY, total = 0, factor = magnitude * GRAL_LOG2_E;
     FOR_EACH_ENTRY top = fmaxf(top, get(slice, entry) * sign);
+    JOIN(top, fmaxf);
     if (top == -GRAL_INFINITY) top = 0;
     FOR_EACH_ENTRY total += gral_fast_exp2((get(slice, entry) * sign - top) * factor);
+    JOIN(total, gral_add);
     if (is_log) {
         float logarithm = total == 0 ? 0.0f : logf(total);
         FOR_EACH_ENTRY set(slice, entry, (get(slice, entry) * sign - top) * magnitude - logarithm);
@@ -177,7 +225,7 @@ GRAL_KERNEL(softmax, 256)(GRAL_BUFFER(u8, y), GRAL_BUFFER(const u8, x), u32 stri
     STAGING(staged);
     Block block = find_block(blocks);
     stage_in(staged, x, stride, blocks, block);
-    FOR_EACH_SLICE(softmax_slice(slice, sign, magnitude, is_log))
+    FOR_EACH_SLICE(TEAM_BITS, softmax_slice(slice, sign, magnitude, is_log))
     gral_barrier();
     stage_out(y, stride, staged, blocks, block);
 }
@@ -186,19 +234,41 @@ typedef struct {
     float mean, scale;
 } Statistics;
 
+// A block with an addend is half as large, and the addend's slices are in the second half of shared memory. One that
+// is added before the norm is replaced by the sum.
 GRAL_FN Statistics normalize_slice(Slice slice, const GRAL_LOCAL float* weights, const GRAL_LOCAL float* biases,
-                                   u32 centered, float eps) {
+                                   u32 centered, float eps, u32 adds_before, u32 adds_after) {
+    Slice addend = slice;
+    addend.bytes += STAGED_BYTES / 2;
+#define INPUT (adds_before ? get(slice, entry) + get(addend, entry) : get(slice, entry))
     float mean = 0, squares = 0;
     if (centered) {
-        FOR_EACH_ENTRY mean += get(slice, entry);
+        FOR_EACH_ENTRY mean += INPUT;
+        JOIN(mean, gral_add);
         mean /= (float)slice.len;
     }
-    FOR_EACH_ENTRY squares += (get(slice, entry) - mean) * (get(slice, entry) - mean);
+    FOR_EACH_ENTRY squares += (INPUT - mean) * (INPUT - mean);
+    JOIN(squares, gral_add);
     float scale = rsqrtf(gral_fast_divide(squares, (float)slice.len) + eps);
-    FOR_EACH_ENTRY set(slice, entry, (get(slice, entry) - mean) * scale * weights[entry] + biases[entry]);
+    FOR_EACH_ENTRY {
+        float input = INPUT, result = (input - mean) * scale * weights[entry] + biases[entry];
+        if (adds_before) set(addend, entry, input);
+        set(slice, entry, adds_after ? result + get(addend, entry) : result);
+    }
     Statistics statistics = {mean, scale};
     return statistics;
 }
+
+#define NORMALIZE_BLOCK(adds_before, adds_after)                                                               \
+    stage_vector(weights, weight, blocks.type, blocks.len, 1.0f);                                              \
+    stage_vector(biases, bias, blocks.type, blocks.len, -0.0f);                                                \
+    FOR_EACH_SLICE(TEAM_BITS,                                                                                  \
+        Statistics found = normalize_slice(slice, weights, biases, centered, eps, adds_before, adds_after);    \
+        if (slice.begin != 0 || slice.end == 0) continue;                                                      \
+        if (means) means[block.first + number] = found.mean;                                                   \
+        if (scales) scales[block.first + number] = found.scale)                                                \
+    gral_barrier();                                                                                            \
+    stage_out(y, y_stride, staged, blocks, block);
 
 // A norm with nothing added before or after it.
 GRAL_KERNEL(normalize_rows, 256)(GRAL_BUFFER(u8, y), GRAL_BUFFER(float, means), GRAL_BUFFER(float, scales),
@@ -217,13 +287,42 @@ GRAL_KERNEL(normalize_rows, 256)(GRAL_BUFFER(u8, y), GRAL_BUFFER(float, means), 
     blocks.is_columns = 0;
     Block block = find_block(blocks);
     stage_in(staged, x, x_stride, blocks, block);
-    stage_vector(weights, weight, blocks.type, blocks.len, 1.0f);
-    stage_vector(biases, bias, blocks.type, blocks.len, -0.0f);
-    FOR_EACH_SLICE(Statistics found = normalize_slice(slice, weights, biases, centered, eps);
-                   if (means) means[block.first + number] = found.mean;
-                   if (scales) scales[block.first + number] = found.scale)
-    gral_barrier();
-    stage_out(y, y_stride, staged, blocks, block);
+    NORMALIZE_BLOCK(0, 0)
+}
+
+// A norm with one tensor added, before or after it.
+GRAL_KERNEL(normalize_with_addend, 256)(GRAL_BUFFER(u8, y), GRAL_BUFFER(u8, sum), GRAL_BUFFER(float, means),
+                                        GRAL_BUFFER(float, scales), GRAL_BUFFER(const u8, x),
+                                        GRAL_BUFFER(const u8, addend), GRAL_BUFFER(const u8, weight),
+                                        GRAL_BUFFER(const u8, bias), u32 x_stride, u32 addend_stride, u32 sum_stride,
+                                        u32 y_stride, u32 adds_before, u32 centered, float eps, Blocks blocks) {
+    GRAL_START();
+    GRAL_BIND(u8, y);
+    GRAL_BIND(u8, sum);
+    GRAL_BIND(float, means);
+    GRAL_BIND(float, scales);
+    GRAL_BIND(const u8, x);
+    GRAL_BIND(const u8, addend);
+    GRAL_BIND(const u8, weight);
+    GRAL_BIND(const u8, bias);
+    STAGING(staged);
+    GRAL_SHARED(float, weights, ROW_BYTES / 2);
+    GRAL_SHARED(float, biases, ROW_BYTES / 2);
+    blocks.is_columns = 0;
+    Block block = find_block(blocks);
+    if (MOVES_CHUNKS) {
+        // The loads of both are in flight together.
+        gral_u32x4 chunks[CHUNKS], more[CHUNKS];
+        load_chunks(chunks, CHUNKS / 2, x, x_stride, blocks, block);
+        load_chunks(more, CHUNKS / 2, addend, addend_stride, blocks, block);
+        stage_chunks(staged, chunks, CHUNKS / 2, blocks, block);
+        stage_chunks(staged + STAGED_BYTES / 2, more, CHUNKS / 2, blocks, block);
+    } else {
+        stage_elements(staged, x, x_stride, blocks, block);
+        stage_elements(staged + STAGED_BYTES / 2, addend, addend_stride, blocks, block);
+    }
+    NORMALIZE_BLOCK(adds_before, !adds_before)
+    if (sum) stage_out(sum, sum_stride, staged + STAGED_BYTES / 2, blocks, block);
 }
 
 // In the order of `Fold` in the planner.
@@ -274,5 +373,5 @@ GRAL_KERNEL(fold, 256)(GRAL_BUFFER(u8, y), GRAL_BUFFER(const u8, x), GRAL_BUFFER
     Block block = find_block(blocks);
     stage_in(staged, x, op.stride, blocks, block);
     if (vector) stage_vector(factors, vector, op.vector_type, blocks.len, 1.0f);
-    FOR_EACH_SLICE(fold_slice(slice, op, factors, y, block.first + number))
+    FOR_EACH_SLICE(0, fold_slice(slice, op, factors, y, block.first + number))
 }

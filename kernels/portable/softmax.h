@@ -8,6 +8,8 @@ DEFINE_PART_REDUCE(part_max, float, fmaxf)
 GRAL_FN void load_signed(const GRAL_GLOBAL u8* x, Part part, Tile tile, Softmax op, float* values) {
     // With 16-bit floats the arithmetic bounds it, and the choice costs more than it gains.
     decode(fetch_passing(x, part.origin, part, tile, LANES == 4 && part.is_passing), part, values);
+    // Most tiles of a long slice need neither the sign nor padding, which are a quarter of the arithmetic.
+    if (!ONE_TILE && LANES == 8 && op.sign == 1 && is_live(tile, VALUES - 1)) return;
     GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) values[i] = is_live(tile, i) ? values[i] * op.sign : -GRAL_INFINITY;
 }
 

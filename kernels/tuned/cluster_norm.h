@@ -27,7 +27,7 @@ template <bool SHIFTED> struct norm_of_rows {
     }
     __device__ void conclude(Moments moments, u64 row, Part part) {
         mean = moments.mean;
-        scale = rsqrtf(gral_fast_divide(moments.squares, len) + op.eps);
+        scale = scale_of(moments.squares, len, op);
         if (part.lane != 0 || part.segment != 0) return;
         if (means) means[row] = mean;
         if (scales) scales[row] = scale;

@@ -101,11 +101,13 @@ fn indexing(specs: &mut Vec<Spec>, op: &str) {
     }
     for (turn, layout) in LAYOUTS.into_iter().enumerate() {
         specs.push(indexed(op, [nth(&WIDTHS, turn), nth(&INDICES, turn)], &[2, 6, 16], 1, 5).lay_all(layout));
+        specs.push(indexed(op, [nth(&WIDTHS, turn), nth(&INDICES, turn)], &[6, 12], 0, 70).lay_all(layout));
     }
     for index in INDICES {
         for (turn, (name, indices)) in stray_indices(index, 6).into_iter().enumerate() {
             let spec = indexed(op, [F32, index], &[2, 6, nth(&[1, 64, 7], turn)], 1, 5);
-            specs.push(spec.holding("indices", indices).tag(name));
+            let of_rows = indexed(op, [F32, index], &[6, nth(&[7, 1, 33], turn)], 0, 5);
+            specs.extend([spec, of_rows].map(|spec| spec.holding("indices", indices.clone()).tag(name)));
         }
     }
     specs.extend([

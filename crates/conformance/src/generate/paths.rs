@@ -18,6 +18,9 @@ pub fn cases(specs: &mut Vec<Spec>) {
     let repeating = append([F32, F16], [2, 2500, 1, 3], 900).input("position", I32, &[2, 2500], Data::Below(900));
     specs.extend([
         indexed("index_select", [F32, I32], &[2, 4100], 0, 2).tag("long"),
+        // So many rows that, on a device of a few cores, narrower teams take them.
+        reduce("argmax", F16, &[2100, 1031], &[1]).tag("narrowed"),
+        gemv([F32; 3], 8300, 257).tag("narrowed"),
         repeating.tag("the_later_token_wins"),
         binary("sub", F32, &[3, 64, 24], &[3, 64, 24]).lay(&["b"], Layout::Transposed),
         binary("sub", F16, &[9, 523], &[523]).tag("gathered"),
@@ -34,10 +37,10 @@ pub fn cases(specs: &mut Vec<Spec>) {
 /// Rows that a cluster holds, or that are cut into segments.
 fn long_rows(specs: &mut Vec<Spec>) {
     for dtype in FLOATS {
-        specs.push(softmax(dtype, &[2, 33_000], 1, 0.5).tag("long"));
+        specs.extend([0.5, -0.5].map(|scale| softmax(dtype, &[2, 33_000], 1, scale).tag("long")));
         specs.push(gemv([dtype, F32, F32], 5, 36_000).tag("long"));
     }
-    for (dtype, length) in [(F32, 66_000), (F16, 50_001), (F16, 100_000)] {
+    for (dtype, length) in [(F32, 66_000), (F16, 50_001), (BF16, 50_001), (F16, 100_000)] {
         let shape = &[2, length];
         let with_sum = norm("layer_norm", dtype, shape).input("residual", dtype, shape, NORMAL);
         specs.extend([
@@ -45,6 +48,20 @@ fn long_rows(specs: &mut Vec<Spec>) {
             norm("add_rms_norm", dtype, shape).in_place("sum", "residual").tag("long"),
         ]);
     }
+    // Stacks of rows that start alike, of which the last are partial; and rows that start differently in each tensor.
+    for (dtype, rows) in [(F32, 21), (F16, 11), (BF16, 3)] {
+        specs.extend(["layer_norm", "add_rms_norm"].map(|op| norm(op, dtype, &[rows, 32_771]).tag("stacks")));
+    }
+    specs.extend([
+        norm("rms_norm_add", F16, &[5, 32_776]).in_place("y", "residual").tag("stacks"),
+        norm("layer_norm", F32, &[5, 32_769]).lay(&["x"], Layout::Padded(1)).tag("stacks"),
+    ]);
+    // The least that reaches each kernel for long rows.
+    for dtype in FLOATS {
+        specs.extend(["layer_norm", "add_rms_norm"].map(|op| norm(op, dtype, &[1, 32_769]).tag("least")));
+    }
+    specs.push(norm("rms_norm", F32, &[1, 32_769]).lay(&["x"], Layout::Offset(1)).tag("least"));
+    specs.extend([F16, BF16].map(|dtype| norm("rms_norm_add", dtype, &[2, 25_001]).tag("long")));
     specs.push(gemv([F16, F16, F16], 2, 33_001).tag("long"));
 }
 
@@ -52,7 +69,7 @@ fn long_rows(specs: &mut Vec<Spec>) {
 fn edges(specs: &mut Vec<Spec>) {
     for (turn, dtype) in FLOATS.into_iter().enumerate() {
         for (step, shape) in
-            [[9, 301], [9, 4097], [3, 19_001], [2, 270_003]].iter().enumerate().take(3 + usize::from(turn < 2))
+            [[9, 331], [9, 4097], [3, 19_001], [2, 270_003]].iter().enumerate().take(3 + usize::from(turn < 2))
         {
             let layer_norm = norm("layer_norm", dtype, shape).output("means", F32, &shape[..1]);
             let of_sum = norm(nth(&["add_rms_norm", "rms_norm_add"], turn + step), dtype, shape);
@@ -65,10 +82,11 @@ fn edges(specs: &mut Vec<Spec>) {
             specs.extend(all.into_iter().take(if step < 3 { 4 } else { 3 }).map(|spec| spec.tag("edges")));
         }
         // The greatest value is a row's first, its last, or all of them.
-        for (name, places) in [("first", 0..1), ("last", 300..301), ("every", 0..301)] {
-            let row = (0..301).map(|place| if places.contains(&place) { 2.0 } else { -1.0 }).collect();
-            specs.push(reduce("argmax", dtype, &[9, 301], &[1]).holding("x", Data::Floats(row)).tag(name));
+        for (name, places) in [("first", 0..1), ("last", 330..331), ("every", 0..331)] {
+            let row = (0..331).map(|place| if places.contains(&place) { 2.0 } else { -1.0 }).collect();
+            specs.push(reduce("argmax", dtype, &[9, 331], &[1]).holding("x", Data::Floats(row)).tag(name));
         }
+        specs.push(norm("rms_norm", dtype, &[5, 521]).tag("edges"));
         specs.push(norm("layer_norm", dtype, &[3, 1024]).lay(&["weight"], Layout::Offset(3)).tag("edges"));
     }
     // More rows than an H200 holds clusters, so that each cluster takes several.
@@ -80,7 +98,7 @@ fn edges(specs: &mut Vec<Spec>) {
 
 /// Several blocks of short slices, of which the last is partial.
 fn short_slices(specs: &mut Vec<Spec>) {
-    for (turn, length) in [4, 7, 8, 16, 100, 250].into_iter().enumerate() {
+    for (turn, length) in [4, 7, 8, 16, 100, 250, 33, 157].into_iter().enumerate() {
         for dtype in [F32, nth(&FLOATS[1..], turn)] {
             let shape = &[9000 / length + 3, length];
             specs.extend([
@@ -88,6 +106,8 @@ fn short_slices(specs: &mut Vec<Spec>) {
                 reduce(nth(&["sum", "argmax"], turn), dtype, shape, &[1]).tag("blocks"),
                 norm("layer_norm", dtype, shape).lay(&["x"], Layout::Padded(turn % 2 * 8)).tag("blocks"),
                 gemv([dtype, F32, F32], shape[0], length).tag("blocks"),
+                norm("add_rms_norm", dtype, shape).in_place("sum", "residual").tag("blocks"),
+                norm("rms_norm_add", dtype, shape).lay(&["residual"], Layout::Padded(turn % 3 * 4)).tag("blocks"),
             ]);
         }
     }

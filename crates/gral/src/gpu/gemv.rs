@@ -42,7 +42,7 @@ impl Product<'_> {
             Fit::of(queue, dtype, len, [(self.a.memory, stride)].into_iter().chain(self.x.map(|x| (x.memory, 0))));
         // Single elements keep fewer bytes in flight, which more, smaller teams make up for.
         let widest = if fit == Fit::Whole { GROUP } else { GROUP / 2 };
-        rows::Rows { dtype, count: count.div_ceil(ROWS_A_TEAM), len, fit }.plan(queue, KERNELS, widest)
+        rows::Rows { dtype, count: count.div_ceil(ROWS_A_TEAM), len, fit }.plan(queue, KERNELS, widest)?.narrowed(queue)
     }
 
     unsafe fn launch(

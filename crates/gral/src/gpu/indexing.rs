@@ -4,7 +4,6 @@ use bytemuck::{Pod, Zeroable};
 use gral_kernels::{Kernel, index};
 
 use super::layout::Batched;
-use super::rows::Fit;
 use super::slices::{Plan, Tiled};
 use super::{Arg, Divisor, GROUP, Queue, args, type_code};
 use crate::backend::{Axis, IndexAddOp, IndexSelectOp, Memory, Outcome, TakeAlongOp, Tensor};
@@ -14,11 +13,14 @@ const SELECT_CHUNKS: Tiled = Tiled::new(&index::SELECT_CHUNKS, "select_rows");
 const SELECT_LONG: Tiled = Tiled::new(&index::SELECT_LONG, "select_rows");
 const SELECT_ROWS: Tiled = Tiled::new(&index::SELECT_ROWS, "select_rows");
 const TAKE: Batched = Batched::new(&index::INDEXING, "take", "ITEMS");
+const SELECT_SHORT: Batched = Batched::new(&index::INDEXING, "select_short", "ITEMS");
 const MERGE_RUNS: Kernel = index::INDEXING.kernel("merge_runs");
 const INDEX_ADD: Kernel = index::INDEXING.kernel("index_add");
 
 /// Shorter runs are copied an element a thread, so that a warp's stores are still to neighbours.
 const SHORTEST_ROW_BYTES: usize = 64;
+/// Below these lengths, for elements of 4 bytes and of fewer, `select_short` is faster than teams.
+const SHORT_ROW_BYTES: [usize; 2] = [1024, 128];
 /// From this length on, a run moves 1% to 3% faster a chunk at a time than with all of a thread's loads at once.
 const LONG_ROW_BYTES: usize = 16 << 10;
 /// Runs that one pass of the sort merges.
@@ -66,10 +68,23 @@ impl Lookup {
 pub(super) unsafe fn index_select(queue: &Queue<'_>, op: &IndexSelectOp) -> Result<Outcome> {
     let (lookup, fault) = (Lookup::new(op.axis, &op.indices, &op.y), queue.call.fault());
     let row_bytes = op.axis.inner * op.x.dtype.size();
-    let (tiled, unit) = if Fit::of(queue, DType::U8, row_bytes, [(op.x.memory, 0), (op.y.memory, 0)]) == Fit::Whole {
-        (if row_bytes >= LONG_ROW_BYTES { SELECT_LONG } else { SELECT_CHUNKS }, DType::F32)
-    } else if row_bytes >= SHORTEST_ROW_BYTES && op.x.dtype != DType::U8 {
-        (SELECT_ROWS, if op.x.dtype.size() == 2 { DType::F16 } else { DType::F32 })
+    // The largest element that every row is aligned to.
+    let fits = |size| {
+        row_bytes.is_multiple_of(size) && [op.x, op.y].iter().all(|tensor| queue.is_aligned(tensor.memory, size))
+    };
+    let unit = [DType::F32, DType::F16].into_iter().find(|unit| fits(unit.size())).unwrap_or(DType::U8);
+    let len = row_bytes / unit.size();
+    let tiled = if fits(16) {
+        if row_bytes >= LONG_ROW_BYTES { SELECT_LONG } else { SELECT_CHUNKS }
+    } else if op.axis.outer == 1 && row_bytes < SHORT_ROW_BYTES[usize::from(unit != DType::F32)] {
+        let (elements, reciprocal) = (op.indices.len() * len, (1u32 << 31).div_ceil(len as u32));
+        let lookup = Lookup { elements: elements as u64, inner: Divisor::new(len), dtype: type_code(unit), ..lookup };
+        // SAFETY: the lookup describes the op's tensors, and the kernel checks each index.
+        return unsafe {
+            SELECT_SHORT.launch(queue, elements, args![op.y, op.x, op.indices, fault, reciprocal, Arg::of(&lookup)])
+        };
+    } else if row_bytes >= SHORTEST_ROW_BYTES && unit != DType::U8 {
+        SELECT_ROWS
     } else {
         // SAFETY: the lookup describes the op's tensors, and the kernel checks each index.
         return unsafe {
@@ -77,7 +92,7 @@ pub(super) unsafe fn index_select(queue: &Queue<'_>, op: &IndexSelectOp) -> Resu
         };
     };
 
-    let plan = Plan::rows(queue, tiled, unit, [op.y.len() / op.axis.inner, row_bytes / unit.size()], GROUP)?;
+    let plan = Plan::rows(queue, tiled, unit, [op.y.len() / op.axis.inner, len], GROUP)?;
     let plan = plan.split(queue);
     let Lookup { table_len, limit, count, index_size, .. } = lookup;
     let (params, slices) = (Selection { table_len, limit, count, index_size, unused: 0 }, plan.slices());

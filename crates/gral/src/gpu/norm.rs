@@ -5,9 +5,10 @@ use gral_kernels::{Kernel, index};
 
 use super::rows::{Fit, Form, Rows, forms};
 use super::short::ShortPlan;
-use super::{Arg, Queue, args};
-use crate::Result;
+use super::slices::{Plan, Tiled};
+use super::{Arg, GROUP, Queue, args};
 use crate::backend::{Axis, NormOp, Outcome, Tensor};
+use crate::{DType, Result};
 
 /// The first is for layer norms alone. They wait twice for their team, and so gain more from fewer registers than they
 /// lose by reading the weight late.
@@ -30,7 +31,41 @@ const ROWS: &[Form] = &forms(
 );
 const CLUSTERS: [Form; 3] =
     forms([&index::NORM_CLUSTER_F32, &index::NORM_CLUSTER_F16, &index::NORM_CLUSTER_BF16], "normalize_rows");
+/// The first forms of `MEASURE` and `FINISH` are for plain norms alone.
+const PLAIN_FORMS: usize = 3;
+const MEASURE: &[Form] = &forms(
+    [
+        &index::NORM_MEASURE_PLAIN_F32,
+        &index::NORM_MEASURE_PLAIN_F16,
+        &index::NORM_MEASURE_PLAIN_BF16,
+        &index::NORM_MEASURE_F32,
+        &index::NORM_MEASURE_F16,
+        &index::NORM_MEASURE_BF16,
+        &index::NORM_MEASURE_ROWS,
+    ],
+    "measure",
+);
+/// Its teams are as wide as a row has segments.
+const CONCLUDE: Tiled = Tiled { values: 1, ..Tiled::new(&index::NORM_CONCLUDE, "conclude") };
+const FINISH: &[Form] = &forms(
+    [
+        &index::NORM_FINISH_PLAIN_F32,
+        &index::NORM_FINISH_PLAIN_F16,
+        &index::NORM_FINISH_PLAIN_BF16,
+        &index::NORM_FINISH_F32,
+        &index::NORM_FINISH_F16,
+        &index::NORM_FINISH_BF16,
+        &index::NORM_FINISH_ROWS,
+    ],
+    "finish",
+);
+const STACK: usize = index::NORM_FINISH_ROWS.number("STACK");
+/// A team that reads a longer row again would no longer find much of it in the cache.
+const LONGEST_FOR_A_TEAM: usize = 1 << 15;
+/// A block with an addend has half the rows, so teams are faster from a shorter length on.
+const LONGEST_SHORT_WITH_ADDEND_BYTES: usize = 256;
 const SHORT: Kernel = index::SHORT.kernel("normalize_rows");
+const SHORT_WITH_ADDEND: Kernel = index::SHORT.kernel("normalize_with_addend");
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -64,44 +99,124 @@ pub(super) unsafe fn norm(queue: &Queue<'_>, op: &NormOp) -> Result<Outcome> {
         Fit::Whole if !vectors_are_aligned => Fit::Alike,
         fit => fit,
     };
-    let params = Norm {
+    let norm = Norm {
         strides: strides.map(|stride| stride as u64),
         eps: op.eps,
         centered: op.centered.into(),
         shifted: (fit != Fit::Whole).into(),
         unused: 0,
     };
-    let params = Arg::of(&params);
-    let NormOp { y, sum, means, scales, x, before, weight, bias, .. } = *op;
-
-    let axis = Axis { outer: op.x.len() / len, len, inner: 1 };
-    let [x_stride, .., y_stride] = strides;
-    if before.is_none()
-        && after.is_none()
-        && let Some(plan) = ShortPlan::new(queue, SHORT, dtype, axis, &[(x.memory, x_stride), (y.memory, y_stride)])?
-    {
-        let (x_stride, y_stride, blocks) = (x_stride as u32, y_stride as u32, Arg::of(&plan.blocks));
-        // SAFETY: each tensor has the plan's rows at its own stride, one row, or one value a row.
-        return unsafe {
-            plan.launch(
-                queue,
-                args![y, means, scales, x, weight, bias, x_stride, y_stride, op.centered, op.eps, blocks],
-            )
-        };
+    let (op, rows) = (&NormOp { after, ..*op }, Rows { dtype, count: op.x.len() / len, len, fit });
+    // SAFETY: the rows and the strides are the op's.
+    if unsafe { of_short_rows(queue, op, rows, strides)? } == Outcome::Done {
+        return Ok(Outcome::Done);
     }
-    let rows = Rows { dtype, count: axis.outer, len, fit };
-    if [before, after, sum].iter().all(Option::is_none)
+    let (NormOp { y, sum, means, scales, x, before, weight, bias, .. }, params) = (*op, Arg::of(&norm));
+    if is_plain(op)
         && let Some(clusters) = rows.in_clusters(queue, &CLUSTERS)?
     {
         let slices = clusters.plan.slices();
-        // SAFETY: as above.
+        // SAFETY: each tensor has the plan's rows at its own stride, one row, or one value a row.
         return unsafe { clusters.launch(queue, args![y, means, scales, x, weight, bias, params, Arg::of(&slices)]) };
     }
-    rows.plan_to_write(queue, &ROWS[usize::from(!op.centered)..])?.in_phases(queue, |plan, phase, partials| {
-        let (phase, slices) = (phase as u32, plan.slices());
-        let args =
-            args![y, sum, means, scales, x, before, after, weight, bias, partials, phase, params, Arg::of(&slices)];
-        // SAFETY: as above, and `partials` has two floats a segment if the phase uses it.
-        unsafe { plan.launch(queue, args) }
-    })
+    if len > LONGEST_FOR_A_TEAM {
+        // SAFETY: the rows and the strides are the op's.
+        return unsafe { of_long_rows(queue, op, rows, &norm) };
+    }
+    let plan = rows.plan_to_write(queue, &ROWS[usize::from(!op.centered)..])?.passing(queue);
+    let slices = plan.slices();
+    // SAFETY: each tensor has the plan's rows at its own stride, one row, or one value a row.
+    unsafe {
+        plan.launch(queue, args![y, sum, means, scales, x, before, after, weight, bias, params, Arg::of(&slices)])
+    }
+}
+
+/// Whether nothing is added to the rows, and no sum is written.
+fn is_plain(op: &NormOp) -> bool {
+    [op.before, op.after, op.sum].iter().all(Option::is_none)
+}
+
+/// Declines rows that are not short, and a norm that adds both before and after.
+unsafe fn of_short_rows(queue: &Queue<'_>, op: &NormOp, rows: Rows, strides: [usize; 5]) -> Result<Outcome> {
+    let NormOp { y, sum, means, scales, x, before, after, weight, bias, centered, eps } = *op;
+    let [x_stride, before_stride, after_stride, sum_stride, y_stride] = strides;
+    let (addend, addend_stride) = match (before, after) {
+        (Some(_), Some(_)) => return Ok(Outcome::Declined),
+        (Some(_), None) => (before, before_stride),
+        (None, _) => (after, after_stride),
+    };
+    if addend.is_some() && rows.len * rows.dtype.size() > LONGEST_SHORT_WITH_ADDEND_BYTES {
+        return Ok(Outcome::Declined);
+    }
+    // `x` stands in for a tensor that is not there.
+    let place = |tensor: Option<Tensor>, stride| tensor.map_or((x.memory, x_stride), |tensor| (tensor.memory, stride));
+    let tensors = [(x.memory, x_stride), place(addend, addend_stride), place(sum, sum_stride), (y.memory, y_stride)];
+    let kernel = if addend.is_some() { (SHORT_WITH_ADDEND, 2) } else { (SHORT, 1) };
+    let axis = Axis { outer: rows.count, len: rows.len, inner: 1 };
+    let Some(plan) = ShortPlan::for_inputs(queue, kernel, rows.dtype, axis, &tensors)? else {
+        return Ok(Outcome::Declined);
+    };
+    let [x_stride, addend_stride, sum_stride, y_stride] = tensors.map(|(_, stride)| stride as u32);
+    let (adds_before, blocks) = (before.is_some(), Arg::of(&plan.blocks));
+    let args: &[Arg<'_>] = if addend.is_some() {
+        args![
+            y,
+            sum,
+            means,
+            scales,
+            x,
+            addend,
+            weight,
+            bias,
+            x_stride,
+            addend_stride,
+            sum_stride,
+            y_stride,
+            adds_before,
+            centered,
+            eps,
+            blocks
+        ]
+    } else {
+        args![y, means, scales, x, weight, bias, x_stride, y_stride, centered, eps, blocks]
+    };
+    // SAFETY: each tensor has the plan's rows at its own stride, one row, or one value a row.
+    unsafe { plan.launch(queue, args) }
+}
+
+/// Measures the rows in segments, merges those, and then reads the rows again to write them.
+unsafe fn of_long_rows(queue: &Queue<'_>, op: &NormOp, rows: Rows, norm: &Norm) -> Result<Outcome> {
+    let NormOp { y, sum, x, before, after, weight, bias, .. } = *op;
+    let (count, params) = (rows.count, Arg::of(norm));
+    let first_form = if is_plain(op) { 0 } else { PLAIN_FORMS };
+    let measure = rows.plan(queue, &MEASURE[first_form..], GROUP)?.split(queue);
+    let segments = queue.call.scratch(count * measure.segments * size_of::<[f32; 3]>())?;
+
+    let conclude = Plan::rows(queue, CONCLUDE, DType::F32, [count, measure.segments], GROUP)?;
+    let or_scratch = |asked: Option<Tensor>| {
+        asked.map_or_else(|| queue.call.scratch(count * size_of::<f32>()), |tensor| Ok(tensor.memory))
+    };
+    let (means, scales) = (or_scratch(op.means)?, or_scratch(op.scales)?);
+
+    // Rows this far apart start at the same place in a chunk.
+    let stride_bytes = if rows.fit == Fit::Unlike { 0 } else { norm.strides[0] as usize * rows.dtype.size() };
+    let period_bits = 4_u32.saturating_sub(stride_bytes.trailing_zeros());
+    let period = 1 << period_bits;
+    let stacks = count / (period * STACK) * period + period.min(count % (period * STACK));
+    // Smaller groups are 1% faster here.
+    let finish = Rows { count: stacks, ..rows }.plan(queue, &FINISH[first_form..], GROUP / 2)?;
+    let finish = finish.in_segments(finish.tiles()).backwards();
+    let finish = finish.passing_if(queue.exceeds_cache(count * rows.len * rows.dtype.size()));
+
+    // SAFETY: the plans have the op's rows, and each launch reads only the scratch memory that the one before it wrote.
+    unsafe {
+        let _ = measure.launch(queue, args![segments, x, before, params, Arg::of(&measure.slices())])?;
+        let len = rows.len as f32;
+        let _ = conclude.launch(queue, args![means, scales, segments, len, params, Arg::of(&conclude.slices())])?;
+        let slices = finish.slices();
+        finish.launch(
+            queue,
+            args![y, sum, means, scales, x, before, after, weight, bias, count, period_bits, params, Arg::of(&slices)],
+        )
+    }
 }

@@ -42,7 +42,8 @@ fn plan(queue: &Queue<'_>, function: Reduce, axis: Axis, x: Memory, dtype: DType
         Plan::columns(queue, *columns, dtype, axis)
     } else {
         Rows { dtype, count: axis.outer, len: axis.len, fit: Fit::of(queue, dtype, axis.len, [(x, 0)]) }
-            .plan(queue, rows, GROUP)
+            .plan(queue, rows, GROUP)?
+            .narrowed(queue)
     }
 }
 

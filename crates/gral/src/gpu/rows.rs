@@ -11,6 +11,8 @@ use crate::{DType, Result};
 const WIDEST: u32 = 1024;
 /// A shorter row would leave most of a team that takes edges idle.
 const SHORTEST_WITH_EDGES_BYTES: usize = 512;
+/// The values that a thread holds in the forms with the fewest.
+const SMALL_TILE: usize = 16;
 /// `MOST_GROUPS` of `cluster_rows.h`.
 const CLUSTER: usize = 8;
 /// Rows up to this length are a team's, and segments up to it leave room for twice as many groups of half the size.
@@ -59,7 +61,6 @@ pub(super) struct Form {
     tiled: Tiled,
     /// It moves chunks of this type, or else single elements of any.
     dtype: Option<DType>,
-    edges: bool,
     one_tile: bool,
 }
 
@@ -82,16 +83,22 @@ impl Form {
             Some(name) if name.eq_ignore_ascii_case("GRAL_F16") => Some(DType::F16),
             Some(_) => Some(DType::BF16),
         };
-        let (edges, one_tile) = (module.define("EDGES").is_some(), module.define("ONE_TILE").is_some());
-        Self { tiled: Tiled::new(module, name), dtype, edges, one_tile }
+        Self { tiled: Tiled::new(module, name), dtype, one_tile: module.define("ONE_TILE").is_some() }
     }
 
     fn plan(&self, queue: &Queue<'_>, Rows { dtype, count, len, fit }: Rows, widest: u32) -> Result<Option<Plan>> {
         // This saves loading a module only to find that its tile is too short.
         let too_long = self.one_tile && len > (self.tiled.values + 1) * widest as usize;
+        // Edges ask for a team of some width. Where that leaves half of a large tile empty, a later form has a smaller.
+        let too_short =
+            self.one_tile && self.tiled.values > SMALL_TILE && 2 * len < self.tiled.edges(dtype) * self.tiled.values;
         let plan = match self.dtype {
-            Some(own) if own != dtype || too_long => None,
-            Some(_) if fit == Fit::Alike && self.edges && len * dtype.size() > SHORTEST_WITH_EDGES_BYTES => {
+            Some(own) if own != dtype || too_long || too_short => None,
+            Some(_)
+                if fit == Fit::Alike
+                    && self.tiled.edge_chunks > 0
+                    && len * dtype.size() > SHORTEST_WITH_EDGES_BYTES =>
+            {
                 Plan::rows_with_edges(queue, self.tiled, dtype, [count, len], widest)?
             }
             Some(_) if fit != Fit::Whole => None,

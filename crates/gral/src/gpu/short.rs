@@ -16,6 +16,8 @@ const LONGEST_ALIGNED_ROW_BYTES: usize = 64;
 const LONGEST_COLUMN: usize = 16;
 /// A run of a block of columns is this long at least, if the block is to be worth a group.
 const FEWEST_COLUMNS: usize = 128;
+/// Threads that share a slice. No device with shuffles has a smaller warp.
+const WIDEST_TEAM: usize = 8;
 
 const FOLD: Kernel = index::SHORT.kernel("fold");
 
@@ -33,6 +35,8 @@ pub(super) struct Blocks {
     reciprocal: u32,
     pitch: u32,
     in_chunks: u32,
+    team_bits: u32,
+    unused: u32,
 }
 
 /// A kernel of `short.h`, and the way that it splits a tensor.
@@ -57,6 +61,17 @@ impl ShortPlan {
         axis: Axis,
         tensors: &[(Memory, usize)],
     ) -> Result<Option<Self>> {
+        Self::for_inputs(queue, (kernel, 1), dtype, axis, tensors)
+    }
+
+    /// As [`new`](Self::new), for a kernel whose shared memory holds a block of each of several inputs.
+    pub fn for_inputs(
+        queue: &Queue<'_>,
+        (kernel, inputs): (Kernel, usize),
+        dtype: DType,
+        axis: Axis,
+        tensors: &[(Memory, usize)],
+    ) -> Result<Option<Self>> {
         let (Axis { outer, len, inner }, size) = (axis, dtype.size());
         let (is_columns, slice_bytes) = (inner > 1, len * size);
         let aligned = Fit::of(queue, dtype, run_stride(axis), tensors.iter().copied()) == Fit::Whole;
@@ -71,7 +86,7 @@ impl ShortPlan {
 
         let group = queue.group(kernel, GROUP)?;
         // Eight slices are whole chunks, whatever their length.
-        let most = THREAD_BYTES * group as usize / slice_bytes / 8 * 8;
+        let most = THREAD_BYTES * group as usize / inputs / slice_bytes / 8 * 8;
         let (outer, slices, block_slices) = if is_columns { (outer, inner, most.min(inner)) } else { (1, outer, most) };
         let (runs, run) = if is_columns { (len, block_slices * size) } else { (block_slices, slice_bytes) };
         if block_slices == 0 || tensors.iter().any(|(_, stride)| stride.saturating_mul(runs * size) >= 1 << 31) {
@@ -94,6 +109,8 @@ impl ShortPlan {
             reciprocal: (1u32 << 31).div_ceil(run as u32),
             pitch: pitch as u32,
             in_chunks: (aligned || dense).into(),
+            team_bits: (group as usize / block_slices).clamp(1, WIDEST_TEAM).ilog2(),
+            unused: 0,
         };
         Ok(Some(Self { kernel, groups: outer * count, group, blocks }))
     }

@@ -15,8 +15,10 @@ const ACROSS: usize = 32;
 const GROUPS_TO_FILL: usize = 32;
 /// A slice of fewer tiles is not worth a second launch.
 const FEWEST_TILES_TO_SPLIT: usize = 4;
-/// A part has fewer edges than this, and each takes a thread of its team.
-const EDGES: usize = 32;
+/// The narrowest team whose accesses of single elements are still to whole sectors.
+const NARROWEST: usize = 16;
+/// Twice the threads that a multiprocessor holds.
+const THREADS_TO_FILL: usize = 4096;
 
 /// A kernel that is written over `tile.h`.
 #[derive(Clone, Copy)]
@@ -24,11 +26,19 @@ pub(super) struct Tiled {
     pub kernel: Kernel,
     /// Elements that a thread holds.
     pub values: usize,
+    /// Its `EDGES`, or 0.
+    pub edge_chunks: usize,
 }
 
 impl Tiled {
     pub const fn new(module: &'static Module, name: &str) -> Self {
-        Self { kernel: module.kernel(name), values: module.number("VALUES") }
+        let edge_chunks = if module.define("EDGES").is_some() { module.number("EDGES") } else { 0 };
+        Self { kernel: module.kernel(name), values: module.number("VALUES"), edge_chunks }
+    }
+
+    /// A part has fewer edges than this, and each takes a thread of its team.
+    pub fn edges(&self, dtype: DType) -> usize {
+        2 * self.edge_chunks * 16 / dtype.size()
     }
 }
 
@@ -110,7 +120,7 @@ impl Plan {
         Ok(Self::whole(tiled, dtype, axis, width, group))
     }
 
-    /// As [`rows`](Self::rows), for a kernel with `EDGES`, unless the device's groups are too small for those.
+    /// As [`rows`](Self::rows), for a kernel with `EDGES`, unless the device's groups have no thread for each edge.
     pub fn rows_with_edges(
         queue: &Queue<'_>,
         tiled: Tiled,
@@ -118,9 +128,10 @@ impl Plan {
         [count, len]: [usize; 2],
         widest: u32,
     ) -> Result<Option<Self>> {
-        let plan = Self::rows(queue, tiled, dtype, [count, len - len % (16 / dtype.size())], widest)?;
-        let (axis, width) = (Axis { len, ..plan.axis }, plan.width.max(EDGES));
-        Ok((plan.group >= EDGES).then_some(Self { axis, width, segment_len: len, has_edges: true, ..plan }))
+        let (lanes, edges) = (16 / dtype.size(), tiled.edges(dtype));
+        let plan = Self::rows(queue, tiled, dtype, [count, len - len % lanes], widest)?;
+        let (axis, width) = (Axis { len, ..plan.axis }, plan.width.max(edges));
+        Ok((plan.group >= edges).then_some(Self { axis, width, segment_len: len, has_edges: true, ..plan }))
     }
 
     /// A group of `width` threads for each `segment_len` elements of a row.
@@ -143,11 +154,34 @@ impl Plan {
         Ok(Self { interleaved: true, ..Self::whole(tiled, dtype, axis, width, group) })
     }
 
+    /// For an op that folds rows: narrower teams, if the rows are so many that those still fill the device. They go
+    /// through more tiles for one reduction, and leave less of the last one empty.
+    pub fn narrowed(self, queue: &Queue<'_>) -> Result<Self> {
+        let width = (self.width.next_power_of_two() / 4).max(NARROWEST).max(self.tiled.edges(self.dtype));
+        let fills = self.axis.outer * width >= queue.limits.multiprocessors as usize * THREADS_TO_FILL;
+        if width >= self.width || !fills {
+            return Ok(self);
+        }
+        Ok(Self { width, group: queue.group(self.tiled.kernel, GROUP)? as usize, ..self })
+    }
+
     /// For a launch that writes as much as it reads.
     #[must_use]
     pub fn passing(self, queue: &Queue<'_>) -> Self {
         let Axis { outer, len, inner } = self.axis;
-        Self { is_passing: queue.exceeds_cache(outer * len * inner * self.dtype.size()), ..self }
+        self.passing_if(queue.exceeds_cache(outer * len * inner * self.dtype.size()))
+    }
+
+    /// As [`passing`](Self::passing), where the slices are not all that the launch reads.
+    #[must_use]
+    pub fn passing_if(self, is_passing: bool) -> Self {
+        Self { is_passing, ..self }
+    }
+
+    /// For a launch that reads again what the one before it read.
+    #[must_use]
+    pub fn backwards(self) -> Self {
+        Self { backwards: true, ..self }
     }
 
     /// Tiles in a slice.
@@ -164,15 +198,15 @@ impl Plan {
     /// Cuts the slices into segments, if they are long and too few to fill the device.
     #[must_use]
     pub fn split(self, queue: &Queue<'_>) -> Self {
-        self.split_for(queue, GROUPS_TO_FILL, usize::MAX)
+        self.split_into(queue, usize::MAX)
     }
 
-    /// As [`split`](Self::split), for `groups` a multiprocessor, and into about `most` segments at most.
-    fn split_for(self, queue: &Queue<'_>, groups: usize, most: usize) -> Self {
+    /// As [`split`](Self::split), into about `most` segments at most.
+    fn split_into(self, queue: &Queue<'_>, most: usize) -> Self {
         if self.tiles() < FEWEST_TILES_TO_SPLIT {
             return self;
         }
-        let wanted = (queue.limits.multiprocessors as usize * groups).div_ceil(self.blocks());
+        let wanted = (queue.limits.multiprocessors as usize * GROUPS_TO_FILL).div_ceil(self.blocks());
         self.in_segments(wanted.min(most).max(self.axis.len.div_ceil(LONGEST_SEGMENT)))
     }
 
@@ -192,13 +226,13 @@ impl Plan {
     ) -> Result<Outcome> {
         let Axis { outer, len, inner } = self.axis;
         // Each segment's team reads the results of all, which must stay small beside the segment itself.
-        let plan = self.split_for(queue, 2 * GROUPS_TO_FILL, (len / 16).isqrt().max(1));
+        let plan = self.split_into(queue, (len / 16).isqrt().max(1));
         if plan.segments == 1 {
             return launch(&plan.passing(queue), Phase::Whole, None);
         }
         let partials = Some(queue.call.scratch(outer * inner * plan.segments * size_of::<[f32; 2]>())?);
         let _ = launch(&plan, Phase::Measure, partials)?;
-        launch(&Self { backwards: true, ..plan.passing(queue) }, Phase::Finish, partials)
+        launch(&plan.passing(queue).backwards(), Phase::Finish, partials)
     }
 
     pub fn slices(&self) -> Slices {

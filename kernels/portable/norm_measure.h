@@ -1,7 +1,7 @@
 // The first of the three launches of a norm of long rows: the moments of each segment.
 
-TILE_KERNEL(measure)(GRAL_BUFFER(Moments, segments), GRAL_BUFFER(const u8, x), GRAL_BUFFER(const u8, before), Norm op,
-                     Slices slices) {
+TILE_KERNEL(measure)(GRAL_BUFFER(Moments, segments), GRAL_BUFFER(const u8, x), GRAL_BUFFER(const u8, before),
+                     u32 period_bits, Norm op, Slices slices) {
     GRAL_START();
     GRAL_BIND(Moments, segments);
     GRAL_BIND(const u8, x);
@@ -11,6 +11,10 @@ TILE_KERNEL(measure)(GRAL_BUFFER(Moments, segments), GRAL_BUFFER(const u8, x), G
 #endif
     PART_SCRATCH(scratch);
     Part part = find_part(slices);
+    // Rows go in the order of the stacks of norm_finish.h, which starts with the last while the cache still has them.
+    u32 rows = STACK << period_bits, turn = (u32)part.slice & (rows - 1);
+    u64 first = part.slice - turn;
+    if (first + rows <= slices.count) part.slice = first + turn / STACK + (turn % STACK << period_bits);
     float len = (float)part.len;
     part = without_edges(part, x, part.slice * op.x_stride, 0);
     u32 edge_bits = 0;
@@ -30,5 +34,5 @@ TILE_KERNEL(measure)(GRAL_BUFFER(Moments, segments), GRAL_BUFFER(const u8, x), G
         moments = add_value(moments, edge, op.centered);
     }
     moments = merge_team(moments, len, op.centered, part, scratch);
-    if (is_leader(part)) segments[part.result] = moments;
+    if (is_leader(part)) segments[part.slice * slices.segments + part.segment] = moments;
 }

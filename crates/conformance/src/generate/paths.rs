@@ -18,6 +18,8 @@ pub fn cases(specs: &mut Vec<Spec>) {
     let repeating = append([F32, F16], [2, 2500, 1, 3], 900).input("position", I32, &[2, 2500], Data::Below(900));
     specs.extend([
         indexed("index_select", [F32, I32], &[2, 4100], 0, 2).tag("long"),
+        indexed("index_select", [F16, I32], &[5, 257], 0, 19).tag("medium"),
+        indexed("index_select", [F32, I32], &[3, 1023], 0, 9).tag("medium"),
         // So many rows that, on a device of a few cores, narrower teams take them.
         reduce("argmax", F16, &[2100, 1031], &[1]).tag("narrowed"),
         gemv([F32; 3], 8300, 257).tag("narrowed"),
@@ -29,7 +31,9 @@ pub fn cases(specs: &mut Vec<Spec>) {
         binary("add", F16, &[24, 203], &[24, 1]).in_place("y", "a").tag("gathered"),
         compare("lt", I32, &[32, 16], &[32, 16]).lay(&["a"], Layout::Transposed),
     ]);
-    for (turn, shape) in [[3, 1400], [1400, 3], [128, 192], [72, 200], [130, 67]].iter().enumerate() {
+    for (turn, shape) in
+        [[3, 1400], [1400, 3], [128, 192], [72, 200], [130, 67], [601, 100], [603, 515]].iter().enumerate()
+    {
         specs.extend([F32, nth(&FLOATS[1..], turn)].map(|dtype| permute(dtype, shape, &[1, 0]).tag("tiled")));
     }
 }
@@ -82,9 +86,11 @@ fn edges(specs: &mut Vec<Spec>) {
             specs.extend(all.into_iter().take(if step < 3 { 4 } else { 3 }).map(|spec| spec.tag("edges")));
         }
         // The greatest value is a row's first, its last, or all of them.
-        for (name, places) in [("first", 0..1), ("last", 330..331), ("every", 0..331)] {
-            let row = (0..331).map(|place| if places.contains(&place) { 2.0 } else { -1.0 }).collect();
-            specs.push(reduce("argmax", dtype, &[9, 331], &[1]).holding("x", Data::Floats(row)).tag(name));
+        for length in [331, 2051] {
+            for (name, places) in [("first", 0..1), ("last", length - 1..length), ("every", 0..length)] {
+                let row = (0..length).map(|place| if places.contains(&place) { 2.0 } else { -1.0 }).collect();
+                specs.push(reduce("argmax", dtype, &[9, length], &[1]).holding("x", Data::Floats(row)).tag(name));
+            }
         }
         specs.push(norm("rms_norm", dtype, &[5, 521]).tag("edges"));
         specs.push(norm("layer_norm", dtype, &[3, 1024]).lay(&["weight"], Layout::Offset(3)).tag("edges"));
@@ -98,9 +104,9 @@ fn edges(specs: &mut Vec<Spec>) {
 
 /// Several blocks of short slices, of which the last is partial.
 fn short_slices(specs: &mut Vec<Spec>) {
-    for (turn, length) in [4, 7, 8, 16, 100, 250, 33, 157].into_iter().enumerate() {
+    for (turn, length) in [4, 7, 8, 16, 100, 250, 33, 157, 257, 577, 1, 3, 1023, 1025, 1999].into_iter().enumerate() {
         for dtype in [F32, nth(&FLOATS[1..], turn)] {
-            let shape = &[9000 / length + 3, length];
+            let shape = &[(9000 / length + 3).max(11), length];
             specs.extend([
                 softmax(dtype, shape, 1, 1.0).tag("blocks"),
                 reduce(nth(&["sum", "argmax"], turn), dtype, shape, &[1]).tag("blocks"),

@@ -104,7 +104,7 @@ pub fn sweep(shrink: usize) -> Vec<Workload> {
     add_family("few_rows", F32, 1 << 19, Layout::Dense);
     add_family("few_odd_rows", F32, (1 << 19) + 1, Layout::Dense);
     add_family("unaligned", F32, 4096, Layout::Offset(1));
-    for length in [7, 100, 257, 1000, 4097, 50_257] {
+    for length in [7, 100, 257, 1000, 1025, 4097, 50_257] {
         add_family(&format!("f16_{length}"), F16, length, Layout::Dense);
     }
     add_family("f16_few_odd_rows", F16, (1 << 20) + 1, Layout::Dense);

@@ -1,7 +1,7 @@
 //! Copies, casts and fills.
 
 use bytemuck::{Pod, Zeroable};
-use gral_kernels::index;
+use gral_kernels::{Kernel, index};
 
 use super::elementwise::{General, GeneralOp, Source, UNUSED};
 use super::layout::{ANY_RANK, Batched, Operands, WIDE_RANK};
@@ -11,12 +11,15 @@ use crate::{DType, Result};
 
 const QUADS: Batched = Batched::new(&index::COPY_QUADS, "copy_quads", "QUADS");
 const STRIDED: Batched = Batched::new(&index::COPY_STRIDED, "copy_strided", "ITEMS");
-const TRANSPOSE: Batched = Batched::new(&index::TRANSPOSE, "transpose", "ITEMS");
-const TRANSPOSE_TALL: Batched = Batched::new(&index::TRANSPOSE_TALL, "transpose", "ITEMS");
+const TRANSPOSE: Kernel = index::TRANSPOSE.kernel("transpose");
 
 /// A smaller matrix would leave most of a tile empty, and the cache holds all of it anyway.
 const SMALLEST_TILED: usize = 1024;
-const SQUARE_SIDE: usize = 1 << index::TRANSPOSE.number("ROW_BITS");
+const ITEM_BITS: u32 = index::TRANSPOSE.number("ITEM_BITS") as u32;
+/// The logarithm of a square tile's side.
+const SQUARE_BITS: u32 = (ITEM_BITS + GROUP.ilog2()) / 2;
+/// With more, the tiles that share the output's sectors would be too far apart in time if the input's rows came first.
+const FEW_COLUMNS: usize = 512;
 /// The least that a GPU's cache writes to memory.
 const SECTOR_BYTES: usize = 32;
 
@@ -48,15 +51,19 @@ struct Tiling {
 
 unsafe fn transpose(queue: &Queue<'_>, piece: &Operands, axis: usize, conversion: Conversion) -> Result<Outcome> {
     let (rows, columns) = (piece.lens[0], piece.lens[axis]);
-    // A sector that two tiles each write a part of costs more than one that both read, and tiles twice as tall halve
-    // those. But they read runs of half the length, which for narrow elements must not start just anywhere.
-    let reads_well = piece.sizes[1] == 4 || piece.is_aligned_along(queue, 1, 0, 16);
-    let is_tall = rows > SQUARE_SIDE && reads_well && !piece.is_aligned_along(queue, 0, axis, SECTOR_BYTES);
-    let Batched { kernel, items } = if is_tall { TRANSPOSE_TALL } else { TRANSPOSE };
-    let group = queue.group(kernel, GROUP)?;
-    let tile_bits = (items * group as usize).ilog2();
+    let group = queue.group(TRANSPOSE, GROUP)?;
+    if group >> ITEM_BITS == 0 {
+        return Ok(Outcome::Declined);
+    }
+    // A sector that two tiles each write a part of costs more than one that both read, and taller tiles have fewer.
+    // Where the tiles of the input's rows go one after another, the cache joins even short reads.
+    let goes_across = columns < rows && columns <= FEW_COLUMNS;
+    let writes_well = piece.is_aligned_along(queue, 0, axis, SECTOR_BYTES);
+    let is_ragged = !writes_well || !columns.is_multiple_of(1 << SQUARE_BITS);
+    let tallness = if goes_across && is_ragged { 2 } else { u32::from(!writes_well) };
+    let tile_bits = ITEM_BITS + group.ilog2();
     let side_bits = |len: usize, most: u32| len.next_power_of_two().ilog2().clamp(2, most);
-    let most_row_bits = (tile_bits / 2 + u32::from(is_tall)).min(tile_bits - 2);
+    let most_row_bits = (SQUARE_BITS + tallness).min(tile_bits - 2);
     let column_bits = side_bits(columns, tile_bits - side_bits(rows, most_row_bits));
     let row_bits = tile_bits - column_bits;
     let (x_stride, y_stride) = (piece.strides[0][1], piece.strides[axis][0]);
@@ -75,10 +82,14 @@ unsafe fn transpose(queue: &Queue<'_>, piece: &Operands, axis: usize, conversion
         (rows.div_ceil(1 << row_bits), [1, x_stride, 1, 0].map(|step| step << row_bits));
     tiles.lens[axis] = columns.div_ceil(1 << column_bits);
     tiles.strides[axis] = [y_stride, 1, 0, 1].map(|step| step << column_bits);
+    if goes_across {
+        tiles.lens.swap(0, axis);
+        tiles.strides.swap(0, axis);
+    }
     let ([y, x, ..], layout) = (piece.memory, tiles.layout::<ANY_RANK>());
     let args = args![y, x, Arg::of(&tiling), Arg::of(&conversion), Arg::of(&layout)];
     // SAFETY: the tiles cover the operands, and the kernel leaves out what hangs over their edges.
-    unsafe { queue.launch_flat(kernel, tiles.count(), group, args) }
+    unsafe { queue.launch_flat(TRANSPOSE, tiles.count(), group, args) }
 }
 
 /// For elements of up to 4 bytes. Without `x`, `y` is filled with the 8 bytes of `pattern`, repeated.
@@ -102,9 +113,10 @@ unsafe fn convert(
     let strided = |piece: &Operands| {
         if let Some(axis) = piece.transposed_axis(1)
             && piece.lens[0] * piece.lens[axis] >= SMALLEST_TILED
-        {
             // SAFETY: the piece is of the op's tensors.
-            return unsafe { transpose(queue, piece, axis, conversion) };
+            && unsafe { transpose(queue, piece, axis, conversion)? } == Outcome::Done
+        {
+            return Ok(Outcome::Done);
         }
         let ([y, x, ..], layout) = (piece.memory, piece.layout::<ANY_RANK>());
         // SAFETY: the layout reaches exactly the operands' elements.

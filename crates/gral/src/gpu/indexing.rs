@@ -1,26 +1,31 @@
 //! The ops that read or write a table by indices.
 
+use std::ops::RangeInclusive;
+
 use bytemuck::{Pod, Zeroable};
 use gral_kernels::{Kernel, index};
 
 use super::layout::Batched;
 use super::slices::{Plan, Tiled};
-use super::{Arg, Divisor, GROUP, Queue, args, type_code};
+use super::{Arg, Divisor, GROUP, Queue, args, reciprocal_of, type_code};
 use crate::backend::{Axis, IndexAddOp, IndexSelectOp, Memory, Outcome, TakeAlongOp, Tensor};
 use crate::{DType, Result};
 
 const SELECT_CHUNKS: Tiled = Tiled::new(&index::SELECT_CHUNKS, "select_rows");
 const SELECT_LONG: Tiled = Tiled::new(&index::SELECT_LONG, "select_rows");
 const SELECT_ROWS: Tiled = Tiled::new(&index::SELECT_ROWS, "select_rows");
+const SELECT_MEDIUM: Tiled = Tiled::new(&index::SELECT_MEDIUM, "select_rows");
 const TAKE: Batched = Batched::new(&index::INDEXING, "take", "ITEMS");
 const SELECT_SHORT: Batched = Batched::new(&index::INDEXING, "select_short", "ITEMS");
 const MERGE_RUNS: Kernel = index::INDEXING.kernel("merge_runs");
 const INDEX_ADD: Kernel = index::INDEXING.kernel("index_add");
 
 /// Shorter runs are copied an element a thread, so that a warp's stores are still to neighbours.
-const SHORTEST_ROW_BYTES: usize = 64;
+const SHORTEST_FOR_A_TEAM_BYTES: usize = 64;
 /// Below these lengths, for elements of 4 bytes and of fewer, `select_short` is faster than teams.
-const SHORT_ROW_BYTES: [usize; 2] = [1024, 128];
+const SELECT_SHORT_BYTES: [usize; 2] = [1024, 128];
+/// With tiles twice as large, such runs still have a team of half a warp or more, and twice the loads in flight.
+const MEDIUM_LENS: RangeInclusive<usize> = 257..=1024;
 /// From this length on, a run moves 1% to 3% faster a chunk at a time than with all of a thread's loads at once.
 const LONG_ROW_BYTES: usize = 16 << 10;
 /// Runs that one pass of the sort merges.
@@ -76,15 +81,15 @@ pub(super) unsafe fn index_select(queue: &Queue<'_>, op: &IndexSelectOp) -> Resu
     let len = row_bytes / unit.size();
     let tiled = if fits(16) {
         if row_bytes >= LONG_ROW_BYTES { SELECT_LONG } else { SELECT_CHUNKS }
-    } else if op.axis.outer == 1 && row_bytes < SHORT_ROW_BYTES[usize::from(unit != DType::F32)] {
-        let (elements, reciprocal) = (op.indices.len() * len, (1u32 << 31).div_ceil(len as u32));
+    } else if op.axis.outer == 1 && row_bytes < SELECT_SHORT_BYTES[usize::from(unit != DType::F32)] {
+        let (elements, reciprocal) = (op.indices.len() * len, reciprocal_of(len));
         let lookup = Lookup { elements: elements as u64, inner: Divisor::new(len), dtype: type_code(unit), ..lookup };
         // SAFETY: the lookup describes the op's tensors, and the kernel checks each index.
         return unsafe {
             SELECT_SHORT.launch(queue, elements, args![op.y, op.x, op.indices, fault, reciprocal, Arg::of(&lookup)])
         };
-    } else if row_bytes >= SHORTEST_ROW_BYTES && unit != DType::U8 {
-        SELECT_ROWS
+    } else if row_bytes >= SHORTEST_FOR_A_TEAM_BYTES && unit != DType::U8 {
+        if MEDIUM_LENS.contains(&len) { SELECT_MEDIUM } else { SELECT_ROWS }
     } else {
         // SAFETY: the lookup describes the op's tensors, and the kernel checks each index.
         return unsafe {

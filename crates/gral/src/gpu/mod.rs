@@ -42,7 +42,7 @@ use gral_kernels::index::MODULES;
 use gral_kernels::{Dialect, Kernel, Module};
 
 pub(crate) use self::launcher::{Arg, Function, Launch, Limits, LoadedModule, Loader, MAX_ARGS, args};
-use self::params::{Divisor, type_code};
+use self::params::{Divisor, reciprocal_of, type_code};
 use self::queue::{GROUP, Queue};
 use self::table::Table;
 use crate::backend::{Call, Kernels, Op, Outcome};

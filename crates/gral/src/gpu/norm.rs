@@ -1,10 +1,10 @@
 //! RMS and layer norm.
 
 use bytemuck::{Pod, Zeroable};
-use gral_kernels::{Kernel, index};
+use gral_kernels::index;
 
 use super::rows::{Fit, Form, Rows, forms};
-use super::short::ShortPlan;
+use super::short::{ShortKernel, ShortPlan};
 use super::slices::{Plan, Tiled};
 use super::{Arg, GROUP, Queue, args};
 use crate::backend::{Axis, NormOp, Outcome, Tensor};
@@ -62,10 +62,8 @@ const FINISH: &[Form] = &forms(
 const STACK: usize = index::NORM_FINISH_ROWS.number("STACK");
 /// A team that reads a longer row again would no longer find much of it in the cache.
 const LONGEST_FOR_A_TEAM: usize = 1 << 15;
-/// A block with an addend has half the rows, so teams are faster from a shorter length on.
-const LONGEST_SHORT_WITH_ADDEND_BYTES: usize = 256;
-const SHORT: Kernel = index::SHORT.kernel("normalize_rows");
-const SHORT_WITH_ADDEND: Kernel = index::SHORT.kernel("normalize_with_addend");
+const SHORT: ShortKernel = ShortKernel::new("normalize_rows", 1);
+const SHORT_WITH_ADDEND: ShortKernel = ShortKernel::new("normalize_with_addend", 2);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -145,15 +143,12 @@ unsafe fn of_short_rows(queue: &Queue<'_>, op: &NormOp, rows: Rows, strides: [us
         (Some(_), None) => (before, before_stride),
         (None, _) => (after, after_stride),
     };
-    if addend.is_some() && rows.len * rows.dtype.size() > LONGEST_SHORT_WITH_ADDEND_BYTES {
-        return Ok(Outcome::Declined);
-    }
     // `x` stands in for a tensor that is not there.
     let place = |tensor: Option<Tensor>, stride| tensor.map_or((x.memory, x_stride), |tensor| (tensor.memory, stride));
     let tensors = [(x.memory, x_stride), place(addend, addend_stride), place(sum, sum_stride), (y.memory, y_stride)];
-    let kernel = if addend.is_some() { (SHORT_WITH_ADDEND, 2) } else { (SHORT, 1) };
+    let kernel = if addend.is_some() { SHORT_WITH_ADDEND } else { SHORT };
     let axis = Axis { outer: rows.count, len: rows.len, inner: 1 };
-    let Some(plan) = ShortPlan::for_inputs(queue, kernel, rows.dtype, axis, &tensors)? else {
+    let Some(plan) = ShortPlan::new(queue, kernel, rows.dtype, axis, &tensors)? else {
         return Ok(Outcome::Declined);
     };
     let [x_stride, addend_stride, sum_stride, y_stride] = tensors.map(|(_, stride)| stride as u32);
@@ -210,7 +205,7 @@ unsafe fn of_long_rows(queue: &Queue<'_>, op: &NormOp, rows: Rows, norm: &Norm) 
 
     // SAFETY: the plans have the op's rows, and each launch reads only the scratch memory that the one before it wrote.
     unsafe {
-        let _ = measure.launch(queue, args![segments, x, before, params, Arg::of(&measure.slices())])?;
+        let _ = measure.launch(queue, args![segments, x, before, period_bits, params, Arg::of(&measure.slices())])?;
         let len = rows.len as f32;
         let _ = conclude.launch(queue, args![means, scales, segments, len, params, Arg::of(&conclude.slices())])?;
         let slices = finish.slices();

@@ -38,6 +38,12 @@ impl Divisor {
     }
 }
 
+/// 2³¹ over `value`, rounded up. A kernel divides by `value` with `gral_mul_hi(2 * dividend, reciprocal)`, which is exact
+/// while the dividend times `value` is below 2³¹.
+pub(crate) fn reciprocal_of(value: usize) -> u32 {
+    (1u32 << 31).div_ceil(value as u32)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

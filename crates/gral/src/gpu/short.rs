@@ -1,15 +1,16 @@
 //! Slices that are too short for a team of threads to read well go to `short.h`, which explains the terms.
 
 use bytemuck::{Pod, Zeroable};
-use gral_kernels::{Kernel, index};
+use gral_kernels::{Dialect, Kernel, Module, index};
 
 use super::rows::Fit;
-use super::{Arg, Divisor, GROUP, Queue, args, type_code};
+use super::{Arg, Divisor, Queue, args, reciprocal_of, type_code};
 use crate::backend::{Axis, Memory, Outcome, Tensor};
 use crate::{DType, Result};
 
-const THREAD_BYTES: usize = 16 * index::SHORT.number("CHUNKS");
-const LONGEST_ROW_BYTES: usize = index::SHORT.number("ROW_BYTES");
+/// Of rows that are not aligned. The kernels for longer rows take 16-bit floats at half the speed, so those stay here
+/// for as long as a block holds them, if they are dense and threads can share them.
+const LONGEST_ROW_BYTES: usize = 640;
 /// Aligned rows that are longer than this keep the 16-byte accesses of a team's threads together.
 const LONGEST_ALIGNED_ROW_BYTES: usize = 64;
 /// Longer columns fill at least half of a thread's tile in the kernels for columns.
@@ -17,9 +18,59 @@ const LONGEST_COLUMN: usize = 16;
 /// A run of a block of columns is this long at least, if the block is to be worth a group.
 const FEWEST_COLUMNS: usize = 128;
 /// Threads that share a slice. No device with shuffles has a smaller warp.
-const WIDEST_TEAM: usize = 8;
+const WIDEST_TEAM: usize = 32;
+/// Of shared memory, a word wide each. A warp waits a turn for each further word that it wants from one of them.
+const BANKS: usize = 32;
 
-const FOLD: Kernel = index::SHORT.kernel("fold");
+const FOLD: ShortKernel = ShortKernel::new("fold", 1);
+
+/// A kernel of `short.h`, in the usual module and in the one whose blocks are twice as large.
+#[derive(Clone, Copy)]
+pub(super) struct ShortKernel {
+    usual: Staging,
+    wide: Staging,
+    inputs: usize,
+}
+
+/// A kernel, and what its shared memory holds of each input.
+#[derive(Clone, Copy)]
+struct Staging {
+    kernel: Kernel,
+    group: u32,
+    thread_bytes: usize,
+    row_bytes: usize,
+}
+
+impl Staging {
+    const fn new(module: &'static Module, name: &str, inputs: usize) -> Self {
+        Self {
+            kernel: module.kernel(name),
+            group: module.number("GROUP") as u32,
+            thread_bytes: 16 * module.number("CHUNKS") / inputs,
+            row_bytes: module.number("ROW_BYTES") / inputs,
+        }
+    }
+}
+
+impl ShortKernel {
+    /// Its shared memory holds a block of each of so many inputs.
+    pub const fn new(name: &str, inputs: usize) -> Self {
+        let (usual, wide) = (Staging::new(&index::SHORT, name, inputs), Staging::new(&index::SHORT_WIDE, name, inputs));
+        Self { usual, wide, inputs }
+    }
+
+    /// The form that takes rows of so many bytes, which are not aligned.
+    fn for_unaligned(self, queue: &Queue<'_>, bytes: usize, is_dense_half: bool) -> Option<Staging> {
+        let longest = match (queue.limits.dialect, is_dense_half) {
+            // With no shuffles there are no teams, and a block of long rows leaves most threads idle.
+            (Dialect::OpenCl, _) => LONGEST_ROW_BYTES / self.inputs,
+            (_, false) => LONGEST_ROW_BYTES,
+            (_, true) if queue.tuned && queue.limits.capability >= 90 => self.wide.row_bytes,
+            (_, true) => self.usual.row_bytes,
+        };
+        (bytes <= longest).then_some(if bytes <= self.usual.row_bytes { self.usual } else { self.wide })
+    }
+}
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -34,9 +85,16 @@ pub(super) struct Blocks {
     run: u32,
     reciprocal: u32,
     pitch: u32,
-    in_chunks: u32,
+    moves: u32,
     team_bits: u32,
-    unused: u32,
+    share: u32,
+}
+
+/// In the order of `short_blocks.h`.
+enum Moves {
+    Elements,
+    Runs,
+    Flat,
 }
 
 /// A kernel of `short.h`, and the way that it splits a tensor.
@@ -52,22 +110,27 @@ pub(super) fn run_stride(axis: Axis) -> usize {
     if axis.inner > 1 { axis.inner } else { axis.len }
 }
 
+/// How many of a row's `words` each thread of its team takes, where rows are `pitch` bytes apart: an even share, or a few
+/// more if that spreads a warp over more banks.
+fn share_of_row(words: usize, pitch: usize, team_bits: u32) -> usize {
+    let even = words.div_ceil(1 << team_bits);
+    let cost = |&share: &usize| {
+        let mut words_in_bank = [0; BANKS];
+        for thread in 0..BANKS {
+            let (row, lane) = (thread >> team_bits, thread & ((1 << team_bits) - 1));
+            words_in_bank[((row * pitch).div_ceil(4) + lane * share) % BANKS] += 1;
+        }
+        // A step's arithmetic takes about as long as three turns.
+        share * (3 + words_in_bank.into_iter().max().unwrap_or(0))
+    };
+    if team_bits == 0 { even } else { (even..even + 4).min_by_key(cost).unwrap_or(even) }
+}
+
 impl ShortPlan {
     /// A plan if the slices are short. Each of `tensors` is where one starts, and the elements between its runs.
     pub fn new(
         queue: &Queue<'_>,
-        kernel: Kernel,
-        dtype: DType,
-        axis: Axis,
-        tensors: &[(Memory, usize)],
-    ) -> Result<Option<Self>> {
-        Self::for_inputs(queue, (kernel, 1), dtype, axis, tensors)
-    }
-
-    /// As [`new`](Self::new), for a kernel whose shared memory holds a block of each of several inputs.
-    pub fn for_inputs(
-        queue: &Queue<'_>,
-        (kernel, inputs): (Kernel, usize),
+        kernel: ShortKernel,
         dtype: DType,
         axis: Axis,
         tensors: &[(Memory, usize)],
@@ -75,27 +138,36 @@ impl ShortPlan {
         let (Axis { outer, len, inner }, size) = (axis, dtype.size());
         let (is_columns, slice_bytes) = (inner > 1, len * size);
         let aligned = Fit::of(queue, dtype, run_stride(axis), tensors.iter().copied()) == Fit::Whole;
-        let is_short = if is_columns {
-            len <= LONGEST_COLUMN && inner >= FEWEST_COLUMNS
-        } else {
-            slice_bytes <= if aligned { LONGEST_ALIGNED_ROW_BYTES } else { LONGEST_ROW_BYTES }
-        };
-        if !is_short {
-            return Ok(None);
-        }
-
-        let group = queue.group(kernel, GROUP)?;
-        // Eight slices are whole chunks, whatever their length.
-        let most = THREAD_BYTES * group as usize / inputs / slice_bytes / 8 * 8;
-        let (outer, slices, block_slices) = if is_columns { (outer, inner, most.min(inner)) } else { (1, outer, most) };
-        let (runs, run) = if is_columns { (len, block_slices * size) } else { (block_slices, slice_bytes) };
-        if block_slices == 0 || tensors.iter().any(|(_, stride)| stride.saturating_mul(runs * size) >= 1 << 31) {
-            return Ok(None);
-        }
         let dense =
             !is_columns && tensors.iter().all(|&(memory, stride)| stride == len && queue.is_aligned(memory, 16));
+        let staging = match (is_columns, aligned) {
+            (true, _) => (len <= LONGEST_COLUMN && inner >= FEWEST_COLUMNS).then_some(kernel.usual),
+            (false, true) => (slice_bytes <= LONGEST_ALIGNED_ROW_BYTES).then_some(kernel.usual),
+            (false, false) => kernel.for_unaligned(queue, slice_bytes, dense && size == 2),
+        };
+        let Some(Staging { kernel, group: wanted, thread_bytes, .. }) = staging else {
+            return Ok(None);
+        };
+
+        let group = queue.group(kernel, wanted)?;
         // Rows of whole chunks would share few banks, so each gets one more word.
-        let pitch = if !is_columns && run % 16 == 0 { run + 4 } else { run };
+        let padding = if !is_columns && slice_bytes % 16 == 0 { 4 } else { 0 };
+        // Eight slices are whole chunks, whatever their length.
+        let most = thread_bytes * group as usize / (slice_bytes + padding) / 8 * 8;
+        let (outer, slices, block_slices) = if is_columns { (outer, inner, most.min(inner)) } else { (1, outer, most) };
+        let (runs, run) = if is_columns { (len, block_slices * size) } else { (block_slices, slice_bytes) };
+        let spans_too_much = tensors.iter().any(|(_, stride)| stride.saturating_mul(runs * size) >= 1 << 31);
+        if block_slices == 0 || group == 1 || spans_too_much {
+            return Ok(None);
+        }
+        let moves = match (aligned, dense) {
+            (true, _) => Moves::Runs,
+            (false, true) => Moves::Flat,
+            (false, false) => Moves::Elements,
+        };
+        let (pitch, team_bits) = (run + padding, (group as usize / block_slices).clamp(1, WIDEST_TEAM).ilog2());
+        let share =
+            if is_columns { len.div_ceil(1 << team_bits) } else { share_of_row(slice_bytes / 4, pitch, team_bits) };
         let count = slices.div_ceil(block_slices);
         let blocks = Blocks {
             outer: outer as u64,
@@ -106,11 +178,11 @@ impl ShortPlan {
             is_columns: is_columns.into(),
             dtype: type_code(dtype),
             run: run as u32,
-            reciprocal: (1u32 << 31).div_ceil(run as u32),
+            reciprocal: reciprocal_of(run),
             pitch: pitch as u32,
-            in_chunks: (aligned || dense).into(),
-            team_bits: (group as usize / block_slices).clamp(1, WIDEST_TEAM).ilog2(),
-            unused: 0,
+            moves: moves as u32,
+            team_bits,
+            share: share as u32,
         };
         Ok(Some(Self { kernel, groups: outer * count, group, blocks }))
     }

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use gral_kernels::{Dialect, Kernel, Module};
 
-use super::{Arg, Divisor, GROUP, Queue, type_code};
+use super::{Arg, Divisor, GROUP, Queue, reciprocal_of, type_code};
 use crate::backend::{Axis, Memory, Outcome};
 use crate::{DType, Result};
 
@@ -245,7 +245,7 @@ impl Plan {
             segments: self.segments as u32,
             dtype: type_code(self.dtype),
             width: self.width as u32,
-            reciprocal: (1u32 << 31).div_ceil(self.width as u32),
+            reciprocal: reciprocal_of(self.width),
             team_bits: (self.group / self.width).ilog2(),
             group_bits: self.group.next_power_of_two().ilog2(),
             backwards: self.backwards.into(),

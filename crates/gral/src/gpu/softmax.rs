@@ -1,10 +1,10 @@
 //! Softmax: in one pass where a team or a cluster holds a slice, and else in two.
 
 use bytemuck::{Pod, Zeroable};
-use gral_kernels::{Kernel, index};
+use gral_kernels::index;
 
 use super::rows::{Fit, Form, Rows, forms};
-use super::short::{ShortPlan, run_stride};
+use super::short::{ShortKernel, ShortPlan, run_stride};
 use super::slices::{Phase, Plan, Tiled};
 use super::{Arg, Queue, args};
 use crate::Result;
@@ -24,7 +24,7 @@ const ROWS: &[Form] = &forms(
 );
 const CLUSTERS: [Form; 3] =
     forms([&index::SOFTMAX_CLUSTER_F32, &index::SOFTMAX_CLUSTER_F16, &index::SOFTMAX_CLUSTER_BF16], "softmax");
-const SHORT: Kernel = index::SHORT.kernel("softmax");
+const SHORT: ShortKernel = ShortKernel::new("softmax", 1);
 const COLUMNS: Tiled = Tiled::new(&index::SOFTMAX_COLUMNS, "softmax");
 
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -1,0 +1,142 @@
+// How slices that are too short for a team to read well get into shared memory, and out again.
+//
+// A group copies a block of slices, with neighbouring threads at neighbouring bytes, whatever slices those belong to.
+// A block is a number of runs of contiguous bytes. A run is a slice, or with `is_columns` one entry of each slice.
+
+// How blocks move: by elements, by the chunks of each run, or by chunks that take no notice of runs, which lie end to
+// end in every tensor and in shared memory. In the order of `Moves` in the planner.
+enum { ELEMENTS, RUNS, FLAT };
+
+typedef struct {
+    // `slices` is the rows, or the columns at one outer place.
+    u64 outer, slices;
+    gral_divisor blocks;
+    u32 len, block_slices, is_columns, type;
+    // A run's bytes, 2^31 over that rounded up, and the bytes from one run to the next in shared memory.
+    u32 run, reciprocal, pitch, moves;
+    // The logarithm of the threads that the group has for each slice, and the steps of a slice that each takes.
+    u32 team_bits, share;
+} Blocks;
+
+typedef struct {
+    // Its first slice among all, and the offset of that in a tensor of columns.
+    u64 first, column_origin;
+    // Its slices, the bytes up to the end of its last run, and the bytes in use of a run.
+    u32 slices, bytes, run, size, moves;
+} Block;
+
+GRAL_FN Block find_block(Blocks blocks) {
+    u64 outer = blocks.is_columns ? gral_divide(flat_group(), blocks.blocks) : 0;
+    u64 first = (flat_group() - outer * blocks.blocks.value) * blocks.block_slices;
+    Block block;
+    block.size = blocks.type == GRAL_F32 ? 4 : 2;
+    block.first = outer * blocks.slices + first;
+    block.column_origin = outer * blocks.slices * blocks.len + first;
+    block.slices = (u32)GRAL_MIN(blocks.slices - first, (u64)blocks.block_slices);
+    if (flat_group() >= blocks.outer * blocks.blocks.value) block.slices = 0;
+    block.bytes = blocks.run * (blocks.is_columns ? blocks.len : block.slices);
+    block.run = blocks.is_columns ? block.slices * block.size : blocks.run;
+    block.moves = block.bytes % 16 ? ELEMENTS : blocks.moves;
+    return block;
+}
+
+// These take the number of a byte in the block. Where runs are `apart` bytes apart, it is at PLACE(apart).
+#define PLACE(byte, apart) \
+    (block.moves == FLAT ? (byte) : (byte) + gral_mul_hi(2 * (byte), blocks.reciprocal) * ((apart) - blocks.run))
+#define IS_LIVE(byte) (((byte) < block.bytes) & (block.moves == FLAT || PLACE(byte, 0) < block.run))
+
+// Runs `statement` for the first `byte` of each of the thread's first `count` chunks, if the block moves in chunks. The
+// test of how it moves is made once, since that saves a flat block three quarters of the instructions.
+#define FOR_EACH_LIVE_CHUNK(count, statement)                    \
+    GRAL_UNROLL for (u32 i = 0; i < CHUNKS; i++) {               \
+        u32 byte = 16 * (gral_thread() + i * gral_group_size()); \
+        if (i < (count) && IS_LIVE(byte)) {                      \
+            statement;                                           \
+        }                                                        \
+    }
+#define FOR_EACH_CHUNK(count, statement)                           \
+    if (block.moves == FLAT) FOR_EACH_LIVE_CHUNK(count, statement) \
+    else if (block.moves == RUNS) FOR_EACH_LIVE_CHUNK(count, statement)
+
+#define ELEMENT_BYTE (first + i * gral_group_size() * block.size)
+#define BATCH 8
+// The first byte of each of the thread's batches of `count` elements.
+#define FOR_EACH_BATCH(first, count)                                                 \
+    GRAL_NO_UNROLL for (u32 first = gral_thread() * block.size; first < block.bytes; \
+                        first += (count) * gral_group_size() * block.size)
+
+// A pitch that is no multiple of 16 leaves chunks aligned only to words.
+#define STAGES_WORDS (block.moves == RUNS && !blocks.is_columns)
+
+GRAL_FN u64 origin_of(Blocks blocks, Block block, u32 stride) {
+    return (blocks.is_columns ? block.column_origin : block.first * stride) * block.size;
+}
+
+// A tensor's block on its way in. A kernel starts all of its loads before it stages the first, so that it waits once.
+typedef struct {
+    const GRAL_GLOBAL u8* data;
+    u32 stride, count;
+    gral_u32x4 chunks[CHUNKS];
+} Incoming;
+
+// Runs are `stride` elements apart in `data`, and the block has at most `count` chunks a thread.
+GRAL_FN Incoming start_loading(const GRAL_GLOBAL u8* data, u32 stride, u32 count, Blocks blocks, Block block) {
+    Incoming in;
+    in.data = data + origin_of(blocks, block, stride);
+    in.stride = stride * block.size;
+    in.count = count;
+    FOR_EACH_CHUNK(count, in.chunks[i] = *(const GRAL_GLOBAL gral_u32x4*)(in.data + PLACE(byte, in.stride)))
+    return in;
+}
+
+GRAL_FN void stage_chunk(GRAL_LOCAL u8* place, gral_u32x4 chunk, u32 by_words) {
+    if (by_words) {
+        GRAL_UNROLL for (u32 i = 0; i < 4; i++) ((GRAL_LOCAL u32*)place)[i] = gral_chunk_of(chunk).words[i];
+    } else {
+        *(GRAL_LOCAL gral_u32x4*)place = chunk;
+    }
+}
+
+GRAL_FN gral_chunk staged_chunk(const GRAL_LOCAL u8* place, u32 by_words) {
+    if (!by_words) return gral_chunk_of(*(const GRAL_LOCAL gral_u32x4*)place);
+    gral_chunk chunk;
+    GRAL_UNROLL for (u32 i = 0; i < 4; i++) chunk.words[i] = ((const GRAL_LOCAL u32*)place)[i];
+    return chunk;
+}
+
+GRAL_FN u32 load_element(const GRAL_GLOBAL u8* place, u32 size) {
+    return size == 4 ? *(const GRAL_GLOBAL u32*)place : *(const GRAL_GLOBAL u16*)place;
+}
+
+GRAL_FN void stage_in(GRAL_LOCAL u8* staged, Incoming in, Blocks blocks, Block block) {
+    FOR_EACH_CHUNK(in.count, stage_chunk(staged + PLACE(byte, blocks.pitch), in.chunks[i], STAGES_WORDS))
+    else FOR_EACH_BATCH(first, BATCH) {
+        u32 bits[BATCH];
+        GRAL_UNROLL for (u32 i = 0; i < BATCH; i++) {
+            if (IS_LIVE(ELEMENT_BYTE)) bits[i] = load_element(in.data + PLACE(ELEMENT_BYTE, in.stride), block.size);
+        }
+        GRAL_UNROLL for (u32 i = 0; i < BATCH; i++) {
+            if (!IS_LIVE(ELEMENT_BYTE)) continue;
+            GRAL_LOCAL u8* to = staged + PLACE(ELEMENT_BYTE, blocks.pitch);
+            if (block.size == 4) *(GRAL_LOCAL u32*)to = bits[i];
+            else *(GRAL_LOCAL u16*)to = (u16)bits[i];
+        }
+    }
+}
+
+GRAL_FN void stage_out(GRAL_GLOBAL u8* data, u32 stride, u32 count, const GRAL_LOCAL u8* staged, Blocks blocks,
+                       Block block) {
+    data += origin_of(blocks, block, stride);
+    stride *= block.size;
+    FOR_EACH_CHUNK(count, gral_store_chunk(data + PLACE(byte, stride), 0,
+                                           staged_chunk(staged + PLACE(byte, blocks.pitch), STAGES_WORDS)))
+    else FOR_EACH_BATCH(byte, 1) {
+        if (!IS_LIVE(byte)) continue;
+        const GRAL_LOCAL u8* from = staged + PLACE(byte, blocks.pitch);
+        if (block.size == 4) *(GRAL_GLOBAL u32*)(data + PLACE(byte, stride)) = *(const GRAL_LOCAL u32*)from;
+        else *(GRAL_GLOBAL u16*)(data + PLACE(byte, stride)) = *(const GRAL_LOCAL u16*)from;
+    }
+}
+
+#define STAGED_BYTES (GROUP * CHUNKS * 16)
+#define STAGING(name) GRAL_SHARED(u8, name, STAGED_BYTES)

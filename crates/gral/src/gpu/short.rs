@@ -1,4 +1,6 @@
-//! Slices that are too short for a team of threads to read well go to `short.h`, which explains the terms.
+//! Slices that are too short for a team of threads to read well go to `short.h`.
+//!
+//! `short_blocks.h` and `short_slices.h` explain the terms.
 
 use bytemuck::{Pod, Zeroable};
 use gral_kernels::{Dialect, Kernel, Module, index};

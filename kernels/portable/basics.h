@@ -47,22 +47,42 @@
 #define DECODE_EACH(count, values, bits, type) FOR_FLOAT_TYPE(type, count, values, gral_decode, bits)
 #define ENCODE_EACH(count, bits, values, type) FOR_FLOAT_TYPE(type, count, bits, gral_encode, values)
 
+#if defined(GRAL_CUDA) && __CUDA_ARCH__ >= 900
+GRAL_FN u64 evict_last() {
+    u64 policy;
+    asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(policy));
+    return policy;
+}
+#endif
+
 // A load that, with `is_passing`, asks the L2 cache to evict its line last. On an H200 that is 3% faster for a kernel
 // that reads and writes more than the cache holds. It is not for smaller data, which would go on taking up room.
 GRAL_FN gral_chunk load_chunk_passing(const GRAL_GLOBAL u8* data, u64 index, u32 is_passing) {
 #if defined(GRAL_CUDA) && __CUDA_ARCH__ >= 900
     if (is_passing) {
-        u64 policy;
         gral_chunk chunk;
-        asm("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(policy));
         asm volatile("ld.global.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
                      : "=r"(chunk.words[0]), "=r"(chunk.words[1]), "=r"(chunk.words[2]), "=r"(chunk.words[3])
-                     : "l"(data + 16 * index), "l"(policy)
+                     : "l"(data + 16 * index), "l"(evict_last())
                      : "memory");
         return chunk;
     }
 #endif
     return gral_load_chunk(data, index);
+}
+
+// The same for a word, which is always marked.
+GRAL_FN u32 load_word_passing(const GRAL_GLOBAL u8* data, u32 index) {
+#if defined(GRAL_CUDA) && __CUDA_ARCH__ >= 900
+    u32 word;
+    asm volatile("ld.global.L2::cache_hint.u32 %0, [%1], %2;"
+                 : "=r"(word)
+                 : "l"((const u32*)data + index), "l"(evict_last())
+                 : "memory");
+    return word;
+#else
+    return (u32)gral_load_bits(data, index, 4);
+#endif
 }
 
 // A quad is four neighbouring elements, aligned to their joint size, in the low words of a chunk.

@@ -18,9 +18,8 @@ GRAL_FN Place place_of(u64 element, Lookup op) {
     return place;
 }
 
-// `take_along` if there is an index for each element, else `index_select`.
-GRAL_KERNEL(take, 256)(GRAL_BUFFER(u8, y), GRAL_BUFFER(const u8, x), GRAL_BUFFER(const u8, indices),
-                       GRAL_BUFFER(u32, fault), u32 index_each, Lookup op) {
+GRAL_KERNEL(take_along, 256)(GRAL_BUFFER(u8, y), GRAL_BUFFER(const u8, x), GRAL_BUFFER(const u8, indices),
+                             GRAL_BUFFER(u32, fault), Lookup op) {
     GRAL_START();
     GRAL_BIND(u8, y);
     GRAL_BIND(const u8, x);
@@ -29,42 +28,16 @@ GRAL_KERNEL(take, 256)(GRAL_BUFFER(u8, y), GRAL_BUFFER(const u8, x), GRAL_BUFFER
 #define ELEMENT (first + i * gral_group_size())
     u64 first = flat_group() * ITEMS * gral_group_size() + gral_thread();
     if (first >= op.elements) return;
-    u64 entries[ITEMS], origins[ITEMS], found[ITEMS], bits[ITEMS];
+    u64 origins[ITEMS], found[ITEMS], bits[ITEMS];
     GRAL_UNROLL for (u32 i = 0; i < ITEMS; i++) {
         Place place = place_of(ELEMENT, op);
-        entries[i] = index_each ? ELEMENT : place.entry;
         origins[i] = place.outer * op.table_len * op.inner.value + place.inner;
     }
-    LOAD_EACH_WIDE(ITEMS, found, indices, op.index_size, entries[i], ELEMENT < op.elements)
+    LOAD_EACH_WIDE(ITEMS, found, indices, op.index_size, ELEMENT, ELEMENT < op.elements)
     LOAD_EACH_WIDE(ITEMS, bits, x, GRAL_SIZE(op.type), origins[i] + found[i] * op.inner.value,
                    ELEMENT < op.elements && found[i] < op.limit)
     STORE_EACH_WIDE(ITEMS, bits, y, GRAL_SIZE(op.type), ELEMENT, ELEMENT < op.elements)
     GRAL_UNROLL for (u32 i = 0; i < ITEMS; i++) if (ELEMENT < op.elements && found[i] >= op.limit) *fault = 1;
-}
-
-// `index_select` of short rows from a table with nothing outside them. Each load waits for an index, so the speed goes
-// with the threads that fit a multiprocessor, and places are counted from the group's first, in 32 bits, to save
-// registers. An element has at most 4 bytes. `reciprocal` is 2^31 over a row's length, rounded up.
-GRAL_KERNEL(select_short, 256)(GRAL_BUFFER(u8, y), GRAL_BUFFER(const u8, x), GRAL_BUFFER(const u8, indices),
-                               GRAL_BUFFER(u32, fault), u32 reciprocal, Lookup op) {
-    GRAL_START();
-    GRAL_BIND(u8, y);
-    GRAL_BIND(const u8, x);
-    GRAL_BIND(const u8, indices);
-    GRAL_BIND(u32, fault);
-#define OWN (gral_thread() + i * gral_group_size())
-#define ROW gral_mul_hi(2 * (lead + OWN), reciprocal)
-    u64 first = flat_group() * ITEMS * gral_group_size(), first_row = gral_divide(first, op.inner);
-    if (first >= op.elements) return;
-    u32 len = (u32)op.inner.value, lead = (u32)first - (u32)first_row * len, size = GRAL_SIZE(op.type);
-    u32 count = (u32)GRAL_MIN(op.elements - first, (u64)ITEMS * gral_group_size()), bits[ITEMS];
-    u64 found[ITEMS];
-    indices += first_row * op.index_size;
-    y += first * size;
-    LOAD_EACH_WIDE(ITEMS, found, indices, op.index_size, ROW, OWN < count)
-    LOAD_EACH(ITEMS, bits, x, size, found[i] * len + (lead + OWN - ROW * len), OWN < count && found[i] < op.limit)
-    STORE_EACH(ITEMS, bits, y, size, OWN, OWN < count)
-    GRAL_UNROLL for (u32 i = 0; i < ITEMS; i++) if (OWN < count && found[i] >= op.limit) *fault = 1;
 }
 
 // `index_add` sorts the indices, so that one thread adds up all that goes to an element, in the order of the entries.

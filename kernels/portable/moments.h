@@ -29,5 +29,11 @@ GRAL_FN Moments add_value(Moments moments, float value, u32 centered) {
     return moments;
 }
 
+// The sum of the squared distances of the values from another mean.
+GRAL_FN float squares_around(Moments moments, float mean) {
+    float gap = moments.mean - mean;
+    return moments.squares + gap * (gap * moments.count);
+}
+
 // What a row's distances from its mean are multiplied by.
 GRAL_FN float scale_of(float squares, float len, Norm op) { return rsqrtf(gral_fast_divide(squares, len) + op.eps); }

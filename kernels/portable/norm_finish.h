@@ -1,14 +1,8 @@
-// The last of the three launches of a norm of long rows, which writes them.
-//
-// A slice is a stack of STACK rows, and a group takes one tile of each, so that it reads the weight and the bias once
-// for all. They are `1 << period_bits` rows apart, which makes them start at the same place in a chunk.
+// The last of the three launches of a norm of long rows, which writes them. A group takes one tile of a stack.
 
 GRAL_FN void load_vector(const GRAL_GLOBAL u8* vector, Norm op, Part part, Tile tile, float* values) {
     COMBINE_WITH_VECTOR(vector, =)
 }
-
-#define FOR_EACH_ROW for (u32 level = 0; level < STACK; level++) if (level < height)
-#define ROW (first + ((u64)level << period_bits))
 
 TILE_KERNEL(finish)(GRAL_BUFFER(u8, y), GRAL_BUFFER(u8, sum), GRAL_BUFFER(const float, means),
                     GRAL_BUFFER(const float, scales), GRAL_BUFFER(const u8, x), GRAL_BUFFER(const u8, before),
@@ -29,14 +23,13 @@ TILE_KERNEL(finish)(GRAL_BUFFER(u8, y), GRAL_BUFFER(u8, sum), GRAL_BUFFER(const 
 #endif
     Part part = find_part(slices);
     if (!part.is_real) return;
-    u64 first = part.slice + (part.slice >> period_bits << period_bits) * (STACK - 1);
-    u32 height = (u32)GRAL_MIN(((rows - 1 - first) >> period_bits) + 1, (u64)STACK);
-    // Only the whole row has edges, and its first group takes them.
+    Stack stack = find_stack(part, rows, period_bits);
+    // Only the whole row has edges, and its last group takes them, which runs first.
     u64 start = part.begin;
     part.begin = 0;
     part.len = slices.len;
-    part = without_edges(part, x, first * op.x_stride, op.shifted ? LANES : 0);
-    if (start == 0 && has_edge(part)) {
+    part = without_edges(part, x, stack.first * op.x_stride, op.shifted ? LANES : 0);
+    if (part.segment == slices.segments - 1 && has_edge(part)) {
         GRAL_NO_UNROLL FOR_EACH_ROW {
             float edge = load_edge(x, ROW * op.x_stride, part);
             if (before) edge += load_edge(before, ROW * op.before_stride, part);

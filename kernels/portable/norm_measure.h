@@ -1,7 +1,7 @@
 // The first of the three launches of a norm of long rows: the moments of each segment.
 
 TILE_KERNEL(measure)(GRAL_BUFFER(Moments, segments), GRAL_BUFFER(const u8, x), GRAL_BUFFER(const u8, before),
-                     u32 period_bits, Norm op, Slices slices) {
+                     Norm op, Slices slices) {
     GRAL_START();
     GRAL_BIND(Moments, segments);
     GRAL_BIND(const u8, x);
@@ -11,10 +11,6 @@ TILE_KERNEL(measure)(GRAL_BUFFER(Moments, segments), GRAL_BUFFER(const u8, x), G
 #endif
     PART_SCRATCH(scratch);
     Part part = find_part(slices);
-    // Rows go in the order of the stacks of norm_finish.h, which starts with the last while the cache still has them.
-    u32 rows = STACK << period_bits, turn = (u32)part.slice & (rows - 1);
-    u64 first = part.slice - turn;
-    if (first + rows <= slices.count) part.slice = first + turn / STACK + (turn % STACK << period_bits);
     float len = (float)part.len;
     part = without_edges(part, x, part.slice * op.x_stride, 0);
     u32 edge_bits = 0;
@@ -24,9 +20,14 @@ TILE_KERNEL(measure)(GRAL_BUFFER(Moments, segments), GRAL_BUFFER(const u8, x), G
     Moments moments = {0.0f, 0.0f, 0.0f};
     GRAL_NO_UNROLL for (u64 start = 0; start < part.len; start += tile_len(part)) {
         Tile tile = tile_at(part, start);
+#ifdef PLAIN
+        Moments more = moments_of(fetch(x, part.slice * op.x_stride, part, tile), tile, 0, 0.0f, op.centered);
+        moments = merge(moments, more.count, more.mean, more.squares);
+#else
         float values[VALUES];
         load_sum(x, before, op, part, tile, values);
         moments = add_tile(moments, values, tile, op.centered);
+#endif
     }
     if (has_edge(part)) {
         float edge = gral_decode(edge_bits, part.type);

@@ -18,27 +18,55 @@ GRAL_FN void load_sum(const GRAL_GLOBAL u8* x, const GRAL_GLOBAL u8* before, Nor
 }
 
 GRAL_FN Moments add_tile(Moments moments, const float* values, Tile tile, u32 centered) {
-    float squares[VALUES];
     if (!centered) {
+        float squares[VALUES];
         GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) squares[i] = values[i] * values[i];
         moments.squares += sum_of(squares);
     } else if (tile.runs) {
         float count = (float)(tile.runs * LANES), mean = gral_fast_divide(sum_of(values), count);
-        GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) {
-            squares[i] = is_live(tile, i) ? (values[i] - mean) * (values[i] - mean) : 0.0f;
+        float squares = 0;
+        GRAL_UNROLL for (u32 run = 0; run < VALUES; run += LANES) {
+            float of_run = 0;
+            GRAL_UNROLL for (u32 i = run; i < run + LANES; i++) {
+                of_run = fmaf(values[i] - mean, values[i] - mean, of_run);
+            }
+            if (is_live(tile, run)) squares += of_run;
         }
-        moments = merge(moments, count, mean, sum_of(squares));
+        moments = merge(moments, count, mean, squares);
     }
     return moments;
 }
+
+#ifdef TYPE
+#define FOR_EACH_LIVE_CHUNK(c) GRAL_UNROLL for (u32 c = 0; c < WORDS / 4 && is_live(tile, c * LANES); c++)
+
+// Of a thread's share of a tile, and of an edge if it has one. It needs few registers, since one pass is enough for so
+// few values if they are measured from one of themselves.
+GRAL_FN Moments moments_of(Raw raw, Tile tile, u32 with_edge, float edge, u32 centered) {
+    float values[8];
+    gral_unpack(chunk_in(raw, 0), TYPE, values);
+    float pivot = !centered ? 0.0f : tile.runs ? values[0] : edge;
+    float total = with_edge ? edge - pivot : 0.0f, squares = total * total;
+    FOR_EACH_LIVE_CHUNK(c) {
+        gral_unpack(chunk_in(raw, c), TYPE, values);
+        GRAL_UNROLL for (u32 i = 0; i < LANES; i++) {
+            total += values[i] - pivot;
+            squares = fmaf(values[i] - pivot, values[i] - pivot, squares);
+        }
+    }
+    if (!centered) total = 0;
+    float count = (float)(tile.runs * LANES + with_edge), gap = gral_fast_divide(total, fmaxf(count, 1.0f));
+    Moments moments = {count, pivot + gap, squares - gap * total};
+    return moments;
+}
+#endif
 
 // The moments of the `len` values that a team has between it. Every thread of the group calls it.
 GRAL_FN Moments merge_team(Moments own, float len, u32 centered, Part part, GRAL_LOCAL u64* scratch) {
     Moments all = {len, 0.0f, 0.0f};
     // Without shuffles the device may be a CPU, whose compiler would copy all that follows a barrier under a condition.
     if (centered || !GRAL_HAS_SHUFFLES) all.mean = part_sum(own.mean * own.count, part, scratch) / len;
-    float gap = own.mean - all.mean;
-    all.squares = part_sum(own.squares + gap * (gap * own.count), part, scratch);
+    all.squares = part_sum(squares_around(own, all.mean), part, scratch);
     return all;
 }
 

@@ -42,8 +42,8 @@ GRAL_FN void stage_entry(GRAL_LOCAL u8* vector, u32 entry, u32 bits, u32 size) {
 GRAL_FN void stage_vectors(GRAL_LOCAL u8* weights, GRAL_LOCAL u8* biases, const GRAL_GLOBAL u8* weight,
                            const GRAL_GLOBAL u8* bias, u32 len, u32 size) {
     GRAL_NO_UNROLL for (u32 i = gral_thread(); i < len; i += gral_group_size()) {
-        u32 weight_bits = load_element(weight + i * size, size);
-        u32 bias_bits = bias ? load_element(bias + i * size, size) : 0;
+        u32 weight_bits = ELEMENT_AT(GRAL_GLOBAL, weight + i * size, size);
+        u32 bias_bits = bias ? ELEMENT_AT(GRAL_GLOBAL, bias + i * size, size) : 0;
         stage_entry(weights, i, weight_bits, size);
         stage_entry(biases, i, bias_bits, size);
     }
@@ -96,6 +96,7 @@ GRAL_FN Statistics normalize_slice(Slice slice, Slice weight, Slice bias, u32 ha
         if (slice.is_leader && scales) (scales + block.first)[number] = found.scale)                           \
     gral_barrier();
 
+#ifdef PLAIN_NORM
 // A norm with nothing added before or after it.
 GRAL_KERNEL_RESIDENT(normalize_rows, GROUP, RESIDENT)(
     GRAL_BUFFER(u8, y), GRAL_BUFFER(float, means), GRAL_BUFFER(float, scales), GRAL_BUFFER(const u8, x),
@@ -119,6 +120,7 @@ GRAL_KERNEL_RESIDENT(normalize_rows, GROUP, RESIDENT)(
     NORMALIZE_BLOCK(0, 0)
     stage_out(y, y_stride, CHUNKS, staged, blocks, block);
 }
+#endif
 
 // A norm with one tensor added, before or after it.
 GRAL_KERNEL_RESIDENT(normalize_with_addend, GROUP, RESIDENT)(

@@ -4,7 +4,8 @@
 // A block is a number of runs of contiguous bytes. A run is a slice, or with `is_columns` one entry of each slice.
 
 // How blocks move: by elements, by the chunks of each run, or by chunks that take no notice of runs, which lie end to
-// end in every tensor and in shared memory. In the order of `Moves` in the planner.
+// end in every tensor and in shared memory. In the order of `Moves` in the planner. A flat block may start and end
+// inside a chunk. The elements there are its edges, and the group's first threads take one each.
 enum { ELEMENTS, RUNS, FLAT };
 
 typedef struct {
@@ -21,8 +22,10 @@ typedef struct {
 typedef struct {
     // Its first slice among all, and the offset of that in a tensor of columns.
     u64 first, column_origin;
-    // Its slices, the bytes up to the end of its last run, and the bytes in use of a run.
+    // Its slices, the bytes up to the end of its last run without the edges, and the bytes in use of a run.
     u32 slices, bytes, run, size, moves;
+    // The bytes of the edges at its start, and of all. Its other bytes are numbered from the end of the first.
+    u32 head, edges;
 } Block;
 
 GRAL_FN Block find_block(Blocks blocks) {
@@ -36,7 +39,10 @@ GRAL_FN Block find_block(Blocks blocks) {
     if (flat_group() >= blocks.outer * blocks.blocks.value) block.slices = 0;
     block.bytes = blocks.run * (blocks.is_columns ? blocks.len : block.slices);
     block.run = blocks.is_columns ? block.slices * block.size : blocks.run;
-    block.moves = block.bytes % 16 ? ELEMENTS : blocks.moves;
+    block.moves = blocks.moves;
+    block.head = block.moves == FLAT ? GRAL_MIN(-((u32)first * blocks.run) % 16, block.bytes) : 0;
+    block.edges = block.moves == FLAT ? block.head + (block.bytes - block.head) % 16 : 0;
+    block.bytes -= block.edges;
     return block;
 }
 
@@ -44,6 +50,10 @@ GRAL_FN Block find_block(Blocks blocks) {
 #define PLACE(byte, apart) \
     (block.moves == FLAT ? (byte) : (byte) + gral_mul_hi(2 * (byte), blocks.reciprocal) * ((apart) - blocks.run))
 #define IS_LIVE(byte) (((byte) < block.bytes) & (block.moves == FLAT || PLACE(byte, 0) < block.run))
+
+#define OWN_BYTE (gral_thread() * block.size)
+#define HAS_EDGE (OWN_BYTE < block.edges)
+#define EDGE_BYTE ((i32)(OWN_BYTE - block.head + (OWN_BYTE < block.head ? 0 : block.bytes)))
 
 // Runs `statement` for the first `byte` of each of the thread's first `count` chunks, if the block moves in chunks. The
 // test of how it moves is made once, since that saves a flat block three quarters of the instructions.
@@ -61,21 +71,26 @@ GRAL_FN Block find_block(Blocks blocks) {
 #define ELEMENT_BYTE (first + i * gral_group_size() * block.size)
 #define BATCH 8
 // The first byte of each of the thread's batches of `count` elements.
-#define FOR_EACH_BATCH(first, count)                                                 \
-    GRAL_NO_UNROLL for (u32 first = gral_thread() * block.size; first < block.bytes; \
-                        first += (count) * gral_group_size() * block.size)
+#define FOR_EACH_BATCH(first, count) \
+    GRAL_NO_UNROLL for (u32 first = OWN_BYTE; first < block.bytes; first += (count) * gral_group_size() * block.size)
 
 // A pitch that is no multiple of 16 leaves chunks aligned only to words.
 #define STAGES_WORDS (block.moves == RUNS && !blocks.is_columns)
 
 GRAL_FN u64 origin_of(Blocks blocks, Block block, u32 stride) {
-    return (blocks.is_columns ? block.column_origin : block.first * stride) * block.size;
+    return (blocks.is_columns ? block.column_origin : block.first * stride) * block.size + block.head;
 }
+
+// Of an element in either kind of memory.
+#define ELEMENT_AT(space, place, size) ((size) == 4 ? *(const space u32*)(place) : *(const space u16*)(place))
+#define SET_ELEMENT(space, place, size, bits)       \
+    if ((size) == 4) *(space u32*)(place) = (bits); \
+    else *(space u16*)(place) = (u16)(bits)
 
 // A tensor's block on its way in. A kernel starts all of its loads before it stages the first, so that it waits once.
 typedef struct {
     const GRAL_GLOBAL u8* data;
-    u32 stride, count;
+    u32 stride, count, edge;
     gral_u32x4 chunks[CHUNKS];
 } Incoming;
 
@@ -86,6 +101,7 @@ GRAL_FN Incoming start_loading(const GRAL_GLOBAL u8* data, u32 stride, u32 count
     in.stride = stride * block.size;
     in.count = count;
     FOR_EACH_CHUNK(count, in.chunks[i] = *(const GRAL_GLOBAL gral_u32x4*)(in.data + PLACE(byte, in.stride)))
+    if (HAS_EDGE) in.edge = ELEMENT_AT(GRAL_GLOBAL, in.data + EDGE_BYTE, block.size);
     return in;
 }
 
@@ -104,24 +120,26 @@ GRAL_FN gral_chunk staged_chunk(const GRAL_LOCAL u8* place, u32 by_words) {
     return chunk;
 }
 
-GRAL_FN u32 load_element(const GRAL_GLOBAL u8* place, u32 size) {
-    return size == 4 ? *(const GRAL_GLOBAL u32*)place : *(const GRAL_GLOBAL u16*)place;
-}
-
 GRAL_FN void stage_in(GRAL_LOCAL u8* staged, Incoming in, Blocks blocks, Block block) {
     FOR_EACH_CHUNK(in.count, stage_chunk(staged + PLACE(byte, blocks.pitch), in.chunks[i], STAGES_WORDS))
     else FOR_EACH_BATCH(first, BATCH) {
         u32 bits[BATCH];
         GRAL_UNROLL for (u32 i = 0; i < BATCH; i++) {
-            if (IS_LIVE(ELEMENT_BYTE)) bits[i] = load_element(in.data + PLACE(ELEMENT_BYTE, in.stride), block.size);
+            if (!IS_LIVE(ELEMENT_BYTE)) continue;
+            bits[i] = ELEMENT_AT(GRAL_GLOBAL, in.data + PLACE(ELEMENT_BYTE, in.stride), block.size);
         }
         GRAL_UNROLL for (u32 i = 0; i < BATCH; i++) {
             if (!IS_LIVE(ELEMENT_BYTE)) continue;
-            GRAL_LOCAL u8* to = staged + PLACE(ELEMENT_BYTE, blocks.pitch);
-            if (block.size == 4) *(GRAL_LOCAL u32*)to = bits[i];
-            else *(GRAL_LOCAL u16*)to = (u16)bits[i];
+            SET_ELEMENT(GRAL_LOCAL, staged + PLACE(ELEMENT_BYTE, blocks.pitch), block.size, bits[i]);
         }
     }
+    if (!HAS_EDGE) return;
+    SET_ELEMENT(GRAL_LOCAL, staged + EDGE_BYTE, block.size, in.edge);
+}
+
+GRAL_FN void unstage_element(GRAL_GLOBAL u8* to, const GRAL_LOCAL u8* from, u32 size) {
+    u32 bits = ELEMENT_AT(GRAL_LOCAL, from, size);
+    SET_ELEMENT(GRAL_GLOBAL, to, size, bits);
 }
 
 GRAL_FN void stage_out(GRAL_GLOBAL u8* data, u32 stride, u32 count, const GRAL_LOCAL u8* staged, Blocks blocks,
@@ -131,12 +149,13 @@ GRAL_FN void stage_out(GRAL_GLOBAL u8* data, u32 stride, u32 count, const GRAL_L
     FOR_EACH_CHUNK(count, gral_store_chunk(data + PLACE(byte, stride), 0,
                                            staged_chunk(staged + PLACE(byte, blocks.pitch), STAGES_WORDS)))
     else FOR_EACH_BATCH(byte, 1) {
-        if (!IS_LIVE(byte)) continue;
-        const GRAL_LOCAL u8* from = staged + PLACE(byte, blocks.pitch);
-        if (block.size == 4) *(GRAL_GLOBAL u32*)(data + PLACE(byte, stride)) = *(const GRAL_LOCAL u32*)from;
-        else *(GRAL_GLOBAL u16*)(data + PLACE(byte, stride)) = *(const GRAL_LOCAL u16*)from;
+        if (IS_LIVE(byte)) unstage_element(data + PLACE(byte, stride), staged + PLACE(byte, blocks.pitch), block.size);
     }
+    if (HAS_EDGE) unstage_element(data + EDGE_BYTE, staged + EDGE_BYTE, block.size);
 }
 
+// Shared memory for a block, with room before it for its first edges.
 #define STAGED_BYTES (GROUP * CHUNKS * 16)
-#define STAGING(name) GRAL_SHARED(u8, name, STAGED_BYTES)
+#define STAGING(name)                                \
+    GRAL_SHARED(u8, name##_room, 16 + STAGED_BYTES); \
+    GRAL_LOCAL u8* name = name##_room + 16

@@ -88,7 +88,7 @@ GRAL_FN Slice first_slice(u32 type, u32 is_paired, Blocks blocks, Block block) {
     slice.width = 1u << TEAM_BITS;
     u32 lane = gral_thread() & (slice.width - 1), first = lane * blocks.share;
     slice.is_leader = lane == 0 && number < block.slices;
-    slice.is_skewed = is_paired & blocks.len & number;
+    slice.is_skewed = is_paired & ((blocks.len & number) ^ block.head / 2);
     slice.has_odd = is_paired & blocks.len & slice.is_leader;
     slice.begin = (first << is_paired) + slice.is_skewed;
     slice.steps = !TEAM_BITS ? all : number < block.slices && first < all ? GRAL_MIN(all - first, blocks.share) : 0;
@@ -100,7 +100,7 @@ GRAL_FN Slice first_slice(u32 type, u32 is_paired, Blocks blocks, Block block) {
     {                                                                                                               \
         Slice slice = first_slice(type, is_paired, blocks, block);                                                  \
         GRAL_NO_UNROLL for (u32 number = gral_thread() >> TEAM_BITS; number < TURNS; number += gral_group_size()) { \
-            slice.bytes = staged + number * (blocks.is_columns ? GRAL_SIZE(type) : blocks.pitch);                   \
+            slice.bytes = staged - block.head + number * (blocks.is_columns ? GRAL_SIZE(type) : blocks.pitch);      \
             statement;                                                                                              \
         }                                                                                                           \
     }

@@ -13,6 +13,8 @@ typedef struct {
     u32 row_bits, column_bits;
     // Elements between two rows of the input, and between two columns of the output.
     u32 x_stride, y_stride;
+    // Whether the input is words, and more than the cache holds. See `load_chunk_passing`.
+    u32 is_passing;
 } Tiling;
 
 // A thread's items in a tile that is seen as lines, along which its neighbours lie. They are evenly spaced, whatever
@@ -49,10 +51,15 @@ typedef struct {
     u32 rows, columns, row_bits, column_bits;
 } Tile;
 
-GRAL_FN void stage_in(GRAL_LOCAL u32* staged, const GRAL_GLOBAL u8* x, u32 stride, Tile tile, Conversion conversion) {
+GRAL_FN void stage_in(GRAL_LOCAL u32* staged, const GRAL_GLOBAL u8* x, Tiling tiling, Tile tile,
+                      Conversion conversion) {
     Walk walk = walk_of(tile.row_bits, tile.column_bits, tile.rows, tile.columns);
-    u32 bits[ITEMS];
-    LOAD_EACH(ITEMS, bits, x, GRAL_SIZE(conversion.from), OFFSET(stride, 1), i < walk.count)
+    u32 bits[ITEMS], stride = tiling.x_stride;
+    if (tiling.is_passing) {
+        GRAL_UNROLL for (u32 i = 0; i < ITEMS; i++) {
+            bits[i] = i < walk.count ? load_word_passing(x, OFFSET(stride, 1)) : 0;
+        }
+    } else LOAD_EACH(ITEMS, bits, x, GRAL_SIZE(conversion.from), OFFSET(stride, 1), i < walk.count)
     CONVERT_EACH(ITEMS, bits, conversion)
     GRAL_UNROLL for (u32 i = 0; i < ITEMS; i++) staged[OFFSET(PITCH, 1)] = bits[i];
 }
@@ -77,7 +84,7 @@ GRAL_KERNEL_RESIDENT(transpose, 256, RESIDENT)(GRAL_BUFFER(u8, y), GRAL_BUFFER(c
     u32 size = GRAL_SIZE(conversion.to);
     x += (u64)corner[0].of[1] * GRAL_SIZE(conversion.from);
     y += (u64)corner[0].of[0] * size;
-    stage_in(staged, x, tiling.x_stride, tile, conversion);
+    stage_in(staged, x, tiling, tile, conversion);
     gral_barrier();
     stage_out(y, tiling.y_stride, staged, tile, size);
 }

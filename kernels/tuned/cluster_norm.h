@@ -15,8 +15,7 @@ template <bool SHIFTED> struct norm_of_rows {
         if (!op.centered) return {0.0f, 0.0f, warp_sum(own.squares)};
         const float count = warp_sum(own.count);
         const float middle = gral_fast_divide(warp_sum(own.count * own.mean), fmaxf(count, 1.0f));
-        const float gap = own.mean - middle;
-        return {count, middle, warp_sum(own.squares + gap * (gap * own.count))};
+        return {count, middle, warp_sum(squares_around(own, middle))};
     }
     __device__ Moments measure(const held_values& held) const {
         float sums[4] = {}, squares[4] = {};

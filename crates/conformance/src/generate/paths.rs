@@ -1,6 +1,6 @@
 //! Cases whose sizes reach the ways in which the GPU kernels split unusual shapes.
 
-use gral::DType::{BF16, F16, F32, I32};
+use gral::DType::{BF16, F16, F32, I32, I64, U8};
 
 use super::attention::append;
 use super::data::{Data, NORMAL};
@@ -14,12 +14,12 @@ use super::{FLOATS, nth};
 pub fn cases(specs: &mut Vec<Spec>) {
     long_rows(specs);
     edges(specs);
+    pairs(specs);
     short_slices(specs);
+    spans(specs);
     let repeating = append([F32, F16], [2, 2500, 1, 3], 900).input("position", I32, &[2, 2500], Data::Below(900));
     specs.extend([
         indexed("index_select", [F32, I32], &[2, 4100], 0, 2).tag("long"),
-        indexed("index_select", [F16, I32], &[5, 257], 0, 19).tag("medium"),
-        indexed("index_select", [F32, I32], &[3, 1023], 0, 9).tag("medium"),
         // So many rows that, on a device of a few cores, narrower teams take them.
         reduce("argmax", F16, &[2100, 1031], &[1]).tag("narrowed"),
         gemv([F32; 3], 8300, 257).tag("narrowed"),
@@ -32,7 +32,7 @@ pub fn cases(specs: &mut Vec<Spec>) {
         compare("lt", I32, &[32, 16], &[32, 16]).lay(&["a"], Layout::Transposed),
     ]);
     for (turn, shape) in
-        [[3, 1400], [1400, 3], [128, 192], [72, 200], [130, 67], [601, 100], [603, 515]].iter().enumerate()
+        [[3, 1400], [1400, 3], [128, 192], [72, 200], [130, 67], [601, 100], [603, 515], [1100, 17]].iter().enumerate()
     {
         specs.extend([F32, nth(&FLOATS[1..], turn)].map(|dtype| permute(dtype, shape, &[1, 0]).tag("tiled")));
     }
@@ -102,11 +102,40 @@ fn edges(specs: &mut Vec<Spec>) {
     }
 }
 
+/// Unaligned rows that go two to a team, of which the last few are alone.
+fn pairs(specs: &mut Vec<Spec>) {
+    for dtype in FLOATS {
+        for shape in &[[27, 523], [35, 1030], [19, 4099]] {
+            let of = |op| norm(op, dtype, shape).output("scales", F32, &shape[..1]).tag("pairs");
+            let with_infinities = of("rms_norm").holding("x", Data::Sprinkled(4 * shape[1], f64::INFINITY));
+            specs.extend([
+                of("layer_norm").output("means", F32, &shape[..1]).in_place("y", "x"),
+                of("layer_norm").holding("x", Data::Spiked).without("bias").lay_all(Layout::Padded(2)),
+                with_infinities,
+            ]);
+        }
+    }
+}
+
+/// Gathers whose spans hold many runs, parts of two, or a part of one.
+fn spans(specs: &mut Vec<Spec>) {
+    for (turn, (run, count)) in
+        [(1, 1100), (2, 900), (3, 700), (33, 61), (257, 19), (1535, 5), (4099, 4)].into_iter().enumerate()
+    {
+        for (outer, dtype) in [(1, F16), (3, nth(&[F32, U8], turn))] {
+            let types = [dtype, nth(&[I32, I64], turn + outer / 2)];
+            specs.push(indexed("index_select", types, &[outer, 5, run], 1, count).tag("spans"));
+        }
+    }
+}
+
 /// Several blocks of short slices, of which the last is partial.
 fn short_slices(specs: &mut Vec<Spec>) {
-    for (turn, length) in [4, 7, 8, 16, 100, 250, 33, 157, 257, 577, 1, 3, 1023, 1025, 1999].into_iter().enumerate() {
+    for (turn, length) in
+        [4, 7, 8, 16, 100, 250, 33, 157, 257, 577, 1, 3, 1023, 1025, 1999, 129].into_iter().enumerate()
+    {
         for dtype in [F32, nth(&FLOATS[1..], turn)] {
-            let shape = &[(9000 / length + 3).max(11), length];
+            let shape = &[(9000 / length + 3).max(19), length];
             specs.extend([
                 softmax(dtype, shape, 1, 1.0).tag("blocks"),
                 reduce(nth(&["sum", "argmax"], turn), dtype, shape, &[1]).tag("blocks"),

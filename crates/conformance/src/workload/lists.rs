@@ -104,7 +104,7 @@ pub fn sweep(shrink: usize) -> Vec<Workload> {
     add_family("few_rows", F32, 1 << 19, Layout::Dense);
     add_family("few_odd_rows", F32, (1 << 19) + 1, Layout::Dense);
     add_family("unaligned", F32, 4096, Layout::Offset(1));
-    for length in [7, 100, 257, 1000, 1025, 4097, 50_257] {
+    for length in [7, 100, 257, 1000, 1025, 2101, 4097, 50_257] {
         add_family(&format!("f16_{length}"), F16, length, Layout::Dense);
     }
     add_family("f16_few_odd_rows", F16, (1 << 20) + 1, Layout::Dense);
@@ -131,6 +131,7 @@ pub fn large(shrink: usize) -> Vec<Workload> {
     let (length, batch) = (part((1 << 32) + 4099), part(33_000));
     let (flat, rows, wide, narrow) =
         (&[length], &[part((1 << 20) + 3), 4096], &[part(65_539), 65_544], &[part((1 << 30) + 1), 5]);
+    let odd = &[rows[0], 4097];
     let (image, same, halving) = ([part(16_390), 16, 128, 128], [[1, 1]; 3], [[1, 1], [2, 2], [1, 1]]);
     let [conv_forward, conv_data, _] = conv(F16, image, [16, 16, 3, 3], same);
     let [inference, training, _] = batch_norm(F16, [4, part(65_600), 128, 128], "spatial");
@@ -147,6 +148,7 @@ pub fn large(shrink: usize) -> Vec<Workload> {
         ("cast", cast(F16, BF16, flat), ELEMENTS),
         ("random", random("uniform", F16, rows, 5), "y:r."),
         ("transpose", permute(F16, wide, &[1, 0]), TRANSPOSE),
+        ("transpose_f32", permute(F32, wide, &[1, 0]), TRANSPOSE),
         ("permute", permute(F16, &[part(4100), 64, 128, 128], &[0, 2, 1, 3]), "x:nab. y:nba."),
         ("sum_rows", reduce("sum", F16, rows, &[1]), ROW_FOLDS),
         ("sum_columns", reduce("sum", F16, wide, &[0]), COLUMN_FOLDS),
@@ -156,6 +158,7 @@ pub fn large(shrink: usize) -> Vec<Workload> {
         ("softmax_columns", softmax(BF16, wide, 0, 1.0), COLUMNS),
         ("rms_norm", norm("rms_norm", F16, rows), ROWS),
         ("layer_norm", norm("layer_norm", BF16, wide), ROWS),
+        ("layer_norm_odd", norm("layer_norm", F16, odd), ROWS),
         ("rope", rope(F16, &[part(8200), 512, 8, 128], 512, 64, "half"), "x:bt.. cos:t. sin:t. y:bt.."),
         ("append", appending, "row:b... position:b. cache:b..."),
         (
@@ -164,6 +167,7 @@ pub fn large(shrink: usize) -> Vec<Workload> {
             "q:b... k:b... v:b... length:b y:b...",
         ),
         ("index_select", indexed("index_select", [F16, I64], rows, 0, rows[0]), LOOKUP),
+        ("index_select_odd", indexed("index_select", [F16, I32], odd, 0, odd[0]), LOOKUP),
         ("take_along", indexed("take_along", [F16, I32], rows, 1, 3), "x:r. indices:r. y:r."),
         ("index_add", indexed("index_add", [F16, I32], &[part(4100), 1024, 1024], 1, 9), "x:n.c y:n.c"),
         ("gemv", gemv([F16, F32, F32], rows[0], 4096), GEMV),

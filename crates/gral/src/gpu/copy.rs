@@ -19,7 +19,9 @@ const ITEM_BITS: u32 = index::TRANSPOSE.number("ITEM_BITS") as u32;
 /// The logarithm of a square tile's side.
 const SQUARE_BITS: u32 = (ITEM_BITS + GROUP.ilog2()) / 2;
 /// With more, the tiles that share the output's sectors would be too far apart in time if the input's rows came first.
-const FEW_COLUMNS: usize = 512;
+const FEW_COLUMNS: usize = 768;
+/// With more, the last tile down a column is a small part of all.
+const FEW_ROWS: usize = 256;
 /// The least that a GPU's cache writes to memory.
 const SECTOR_BYTES: usize = 32;
 
@@ -47,6 +49,7 @@ struct Tiling {
     column_bits: u32,
     x_stride: u32,
     y_stride: u32,
+    is_passing: u32,
 }
 
 unsafe fn transpose(queue: &Queue<'_>, piece: &Operands, axis: usize, conversion: Conversion) -> Result<Outcome> {
@@ -60,10 +63,17 @@ unsafe fn transpose(queue: &Queue<'_>, piece: &Operands, axis: usize, conversion
     let goes_across = columns < rows && columns <= FEW_COLUMNS;
     let writes_well = piece.is_aligned_along(queue, 0, axis, SECTOR_BYTES);
     let is_ragged = !writes_well || !columns.is_multiple_of(1 << SQUARE_BITS);
-    let tallness = if goes_across && is_ragged { 2 } else { u32::from(!writes_well) };
+    let wanted_row_bits = if goes_across && is_ragged {
+        SQUARE_BITS + 2 + u32::from(columns < 1 << SQUARE_BITS)
+    } else if piece.sizes[0] < 4 && !writes_well && (1 << SQUARE_BITS..FEW_ROWS).contains(&rows) {
+        // Small elements keep few bytes in flight, so tiles that hang far over the last row cost more than sectors.
+        SQUARE_BITS - 1
+    } else {
+        SQUARE_BITS + u32::from(!writes_well)
+    };
     let tile_bits = ITEM_BITS + group.ilog2();
     let side_bits = |len: usize, most: u32| len.next_power_of_two().ilog2().clamp(2, most);
-    let most_row_bits = (SQUARE_BITS + tallness).min(tile_bits - 2);
+    let most_row_bits = wanted_row_bits.min(tile_bits - 2);
     let column_bits = side_bits(columns, tile_bits - side_bits(rows, most_row_bits));
     let row_bits = tile_bits - column_bits;
     let (x_stride, y_stride) = (piece.strides[0][1], piece.strides[axis][0]);
@@ -75,6 +85,7 @@ unsafe fn transpose(queue: &Queue<'_>, piece: &Operands, axis: usize, conversion
         column_bits,
         x_stride: x_stride_32,
         y_stride: y_stride_32,
+        is_passing: (piece.sizes[1] == 4 && queue.exceeds_cache(4 * piece.count())).into(),
     };
 
     let mut tiles = *piece;

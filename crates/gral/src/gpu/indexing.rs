@@ -1,7 +1,5 @@
 //! The ops that read or write a table by indices.
 
-use std::ops::RangeInclusive;
-
 use bytemuck::{Pod, Zeroable};
 use gral_kernels::{Kernel, index};
 
@@ -13,19 +11,17 @@ use crate::{DType, Result};
 
 const SELECT_CHUNKS: Tiled = Tiled::new(&index::SELECT_CHUNKS, "select_rows");
 const SELECT_LONG: Tiled = Tiled::new(&index::SELECT_LONG, "select_rows");
-const SELECT_ROWS: Tiled = Tiled::new(&index::SELECT_ROWS, "select_rows");
-const SELECT_MEDIUM: Tiled = Tiled::new(&index::SELECT_MEDIUM, "select_rows");
-const TAKE: Batched = Batched::new(&index::INDEXING, "take", "ITEMS");
-const SELECT_SHORT: Batched = Batched::new(&index::INDEXING, "select_short", "ITEMS");
+const SELECT_SPANS: Kernel = index::SELECT_SPANS.kernel("select_spans");
+const SPAN_GROUP: u32 = index::SELECT_SPANS.number("GROUP") as u32;
+const BAND: usize = index::SELECT_SPANS.number("BAND");
+const ITEMS: usize = index::SELECT_SPANS.number("ITEMS");
+const INDICES: usize = index::SELECT_SPANS.number("INDICES");
+const TAKE_ALONG: Batched = Batched::new(&index::INDEXING, "take_along", "ITEMS");
 const MERGE_RUNS: Kernel = index::INDEXING.kernel("merge_runs");
 const INDEX_ADD: Kernel = index::INDEXING.kernel("index_add");
 
-/// Shorter runs are copied an element a thread, so that a warp's stores are still to neighbours.
-const SHORTEST_FOR_A_TEAM_BYTES: usize = 64;
-/// Below these lengths, for elements of 4 bytes and of fewer, `select_short` is faster than teams.
-const SELECT_SHORT_BYTES: [usize; 2] = [1024, 128];
-/// With tiles twice as large, such runs still have a team of half a warp or more, and twice the loads in flight.
-const MEDIUM_LENS: RangeInclusive<usize> = 257..=1024;
+/// Up to this length, spans keep more loads in flight than teams do.
+const SHORT_RUN_BYTES: usize = 128;
 /// From this length on, a run moves 1% to 3% faster a chunk at a time than with all of a thread's loads at once.
 const LONG_ROW_BYTES: usize = 16 << 10;
 /// Runs that one pass of the sort merges.
@@ -53,6 +49,20 @@ struct Lookup {
     index_size: u32,
 }
 
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Spans {
+    elements: u64,
+    table_len: u64,
+    limit: u64,
+    count: Divisor,
+    len: Divisor,
+    span: u32,
+    reciprocal: u32,
+    size: u32,
+    index_size: u32,
+}
+
 impl Lookup {
     /// `entries` is the tensor of shape `[outer, count, inner]`.
     fn new(table: Axis, indices: &Tensor, entries: &Tensor) -> Self {
@@ -71,44 +81,48 @@ impl Lookup {
 }
 
 pub(super) unsafe fn index_select(queue: &Queue<'_>, op: &IndexSelectOp) -> Result<Outcome> {
-    let (lookup, fault) = (Lookup::new(op.axis, &op.indices, &op.y), queue.call.fault());
-    let row_bytes = op.axis.inner * op.x.dtype.size();
-    // The largest element that every row is aligned to.
-    let fits = |size| {
-        row_bytes.is_multiple_of(size) && [op.x, op.y].iter().all(|tensor| queue.is_aligned(tensor.memory, size))
+    let Lookup { table_len, limit, count, index_size, .. } = Lookup::new(op.axis, &op.indices, &op.y);
+    let (runs, run_bytes, fault) = (op.y.len() / op.axis.inner, op.axis.inner * op.x.dtype.size(), queue.call.fault());
+    let is_aligned = |size| {
+        run_bytes.is_multiple_of(size) && [op.x, op.y].iter().all(|tensor| queue.is_aligned(tensor.memory, size))
     };
-    let unit = [DType::F32, DType::F16].into_iter().find(|unit| fits(unit.size())).unwrap_or(DType::U8);
-    let len = row_bytes / unit.size();
-    let tiled = if fits(16) {
-        if row_bytes >= LONG_ROW_BYTES { SELECT_LONG } else { SELECT_CHUNKS }
-    } else if op.axis.outer == 1 && row_bytes < SELECT_SHORT_BYTES[usize::from(unit != DType::F32)] {
-        let (elements, reciprocal) = (op.indices.len() * len, reciprocal_of(len));
-        let lookup = Lookup { elements: elements as u64, inner: Divisor::new(len), dtype: type_code(unit), ..lookup };
-        // SAFETY: the lookup describes the op's tensors, and the kernel checks each index.
-        return unsafe {
-            SELECT_SHORT.launch(queue, elements, args![op.y, op.x, op.indices, fault, reciprocal, Arg::of(&lookup)])
-        };
-    } else if row_bytes >= SHORTEST_FOR_A_TEAM_BYTES && unit != DType::U8 {
-        if MEDIUM_LENS.contains(&len) { SELECT_MEDIUM } else { SELECT_ROWS }
-    } else {
-        // SAFETY: the lookup describes the op's tensors, and the kernel checks each index.
-        return unsafe {
-            TAKE.launch(queue, op.y.len(), args![op.y, op.x, op.indices, fault, false, Arg::of(&lookup)])
-        };
-    };
+    if is_aligned(16) && run_bytes > SHORT_RUN_BYTES {
+        let tiled = if run_bytes >= LONG_ROW_BYTES { SELECT_LONG } else { SELECT_CHUNKS };
+        let plan = Plan::rows(queue, tiled, DType::F32, [runs, run_bytes / 4], GROUP)?.split(queue);
+        let (params, slices) = (Selection { table_len, limit, count, index_size, unused: 0 }, plan.slices());
+        // SAFETY: the plan's rows are those of `y`, and the kernel checks each index.
+        return unsafe { plan.launch(queue, args![op.y, op.x, op.indices, fault, Arg::of(&params), Arg::of(&slices)]) };
+    }
 
-    let plan = Plan::rows(queue, tiled, unit, [op.y.len() / op.axis.inner, len], GROUP)?;
-    let plan = plan.split(queue);
-    let Lookup { table_len, limit, count, index_size, .. } = lookup;
-    let (params, slices) = (Selection { table_len, limit, count, index_size, unused: 0 }, plan.slices());
-    // SAFETY: the plan's rows are those of `y`, and the kernel checks each index.
-    unsafe { plan.launch(queue, args![op.y, op.x, op.indices, fault, Arg::of(&params), Arg::of(&slices)]) }
+    let size = [4, 2].into_iter().find(|&size| is_aligned(size)).unwrap_or(1);
+    let len = run_bytes / size;
+    let group = queue.group(SELECT_SPANS, SPAN_GROUP)?;
+    let (elements, span) = (runs * len, span_of(group as usize, len));
+    let spans = Spans {
+        elements: elements as u64,
+        table_len,
+        limit,
+        count,
+        len: Divisor::new(len),
+        span: span as u32,
+        reciprocal: reciprocal_of(len.min(span)),
+        size: size as u32,
+        index_size,
+    };
+    let args = args![op.y, op.x, op.indices, fault, Arg::of(&spans)];
+    // SAFETY: the spans cover `y`, and the kernel checks each index.
+    unsafe { queue.launch_flat(SELECT_SPANS, elements.div_ceil(span), group, args) }
+}
+
+/// The elements that a group of `select_spans.h` takes, of runs of `len`.
+fn span_of(group: usize, len: usize) -> usize {
+    if group < BAND { group } else { group * ITEMS.min(INDICES * len) }
 }
 
 pub(super) unsafe fn take_along(queue: &Queue<'_>, op: &TakeAlongOp) -> Result<Outcome> {
     let lookup = Lookup::new(op.axis, &op.indices, &op.y);
     // SAFETY: the lookup describes the op's tensors, and the kernel checks each index.
-    unsafe { TAKE.launch(queue, op.y.len(), args![op.y, op.x, op.indices, queue.call.fault(), true, Arg::of(&lookup)]) }
+    unsafe { TAKE_ALONG.launch(queue, op.y.len(), args![op.y, op.x, op.indices, queue.call.fault(), Arg::of(&lookup)]) }
 }
 
 /// Scratch memory with a pair (index, entry) for each entry, in order of index and then of entry.
@@ -135,5 +149,22 @@ pub(super) unsafe fn index_add(queue: &Queue<'_>, op: &IndexAddOp) -> Result<Out
     unsafe {
         let pairs = sort(queue, &op.indices)?;
         queue.launch_each(INDEX_ADD, op.x.len(), args![op.y, op.x, pairs, queue.call.fault(), Arg::of(&lookup)])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Shared memory has room for no more.
+    #[test]
+    fn a_span_reaches_into_no_more_runs_than_its_group_has_indices() {
+        for group in (0..=SPAN_GROUP.ilog2()).map(|bits| 1 << bits) {
+            for len in 1..100 {
+                let span = span_of(group, len);
+                let most = (0..len).map(|number| (number * span % len + span).div_ceil(len)).max();
+                assert!(most <= Some(group * INDICES), "{group} threads, runs of {len}");
+            }
+        }
     }
 }

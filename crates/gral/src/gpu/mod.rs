@@ -31,6 +31,7 @@ mod reduce;
 mod rope;
 mod rows;
 mod short;
+mod short_teams;
 mod slices;
 mod softmax;
 mod table;

@@ -29,8 +29,13 @@ const ROWS: &[Form] = &forms(
     ],
     "normalize_rows",
 );
+const PAIRS: &[Form] =
+    &forms([&index::NORM_PAIRS_F32, &index::NORM_PAIRS_F16, &index::NORM_PAIRS_BF16], "normalize_rows");
 const CLUSTERS: [Form; 3] =
     forms([&index::NORM_CLUSTER_F32, &index::NORM_CLUSTER_F16, &index::NORM_CLUSTER_BF16], "normalize_rows");
+/// For most norms, and for an unaligned layer norm. With longer rows a multiprocessor holds fewer than three groups, or
+/// four, and then reading the rows twice is faster.
+const LONGEST_IN_CLUSTERS_BYTES: [usize; 2] = [576 << 10, 432 << 10];
 /// The first forms of `MEASURE` and `FINISH` are for plain norms alone.
 const PLAIN_FORMS: usize = 3;
 const MEASURE: &[Form] = &forms(
@@ -59,10 +64,11 @@ const FINISH: &[Form] = &forms(
     ],
     "finish",
 );
-const STACK: usize = index::NORM_FINISH_ROWS.number("STACK");
+const PAIR_HEIGHT: usize = index::NORM_PAIRS_F32.number("STACK");
+const FINISH_HEIGHT: usize = index::NORM_FINISH_ROWS.number("STACK");
 /// A team that reads a longer row again would no longer find much of it in the cache.
 const LONGEST_FOR_A_TEAM: usize = 1 << 15;
-const SHORT: ShortKernel = ShortKernel::new("normalize_rows", 1);
+const SHORT: ShortKernel = ShortKernel::without_wide("normalize_rows");
 const SHORT_WITH_ADDEND: ShortKernel = ShortKernel::new("normalize_with_addend", 2);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -74,6 +80,25 @@ struct Norm {
     centered: u32,
     shifted: u32,
     unused: u32,
+}
+
+/// Rows in the stacks of `norm_stacks.h`.
+struct Stacks {
+    /// With a row for each stack.
+    slices: Rows,
+    period_bits: u32,
+    exceed_cache: bool,
+}
+
+impl Stacks {
+    fn new(queue: &Queue<'_>, rows: Rows, norm: &Norm, height: usize) -> Self {
+        let stride_bytes = if rows.fit == Fit::Unlike { 0 } else { norm.strides[0] as usize * rows.dtype.size() };
+        let period_bits = 4_u32.saturating_sub(stride_bytes.trailing_zeros());
+        let period = 1 << period_bits;
+        let count = rows.count / (period * height) * period + period.min(rows.count % (period * height));
+        let exceed_cache = queue.exceeds_cache(rows.count * rows.len * rows.dtype.size());
+        Self { slices: Rows { count, ..rows }, period_bits, exceed_cache }
+    }
 }
 
 pub(super) unsafe fn norm(queue: &Queue<'_>, op: &NormOp) -> Result<Outcome> {
@@ -105,17 +130,22 @@ pub(super) unsafe fn norm(queue: &Queue<'_>, op: &NormOp) -> Result<Outcome> {
         unused: 0,
     };
     let (op, rows) = (&NormOp { after, ..*op }, Rows { dtype, count: op.x.len() / len, len, fit });
-    // SAFETY: the rows and the strides are the op's.
-    if unsafe { of_short_rows(queue, op, rows, strides)? } == Outcome::Done {
-        return Ok(Outcome::Done);
-    }
     let (NormOp { y, sum, means, scales, x, before, weight, bias, .. }, params) = (*op, Arg::of(&norm));
     if is_plain(op)
+        && len * dtype.size() <= LONGEST_IN_CLUSTERS_BYTES[usize::from(op.centered && fit != Fit::Whole)]
         && let Some(clusters) = rows.in_clusters(queue, &CLUSTERS)?
     {
         let slices = clusters.plan.slices();
         // SAFETY: each tensor has the plan's rows at its own stride, one row, or one value a row.
         return unsafe { clusters.launch(queue, args![y, means, scales, x, weight, bias, params, Arg::of(&slices)]) };
+    }
+    // SAFETY: the rows and the strides are the op's.
+    if unsafe { in_pairs(queue, op, rows, &norm)? } == Outcome::Done {
+        return Ok(Outcome::Done);
+    }
+    // SAFETY: the rows and the strides are the op's.
+    if unsafe { of_short_rows(queue, op, rows, strides)? } == Outcome::Done {
+        return Ok(Outcome::Done);
     }
     if len > LONGEST_FOR_A_TEAM {
         // SAFETY: the rows and the strides are the op's.
@@ -132,6 +162,19 @@ pub(super) unsafe fn norm(queue: &Queue<'_>, op: &NormOp) -> Result<Outcome> {
 /// Whether nothing is added to the rows, and no sum is written.
 fn is_plain(op: &NormOp) -> bool {
     [op.before, op.after, op.sum].iter().all(Option::is_none)
+}
+
+/// Takes a plain norm of unaligned rows, if they are of a length that suits one team.
+unsafe fn in_pairs(queue: &Queue<'_>, op: &NormOp, rows: Rows, norm: &Norm) -> Result<Outcome> {
+    if rows.fit != Fit::Alike || !is_plain(op) {
+        return Ok(Outcome::Declined);
+    }
+    let Stacks { slices, period_bits, exceed_cache } = Stacks::new(queue, rows, norm, PAIR_HEIGHT);
+    let Some(plan) = slices.plan_if_taken(queue, PAIRS)? else { return Ok(Outcome::Declined) };
+    let (NormOp { y, means, scales, x, weight, bias, .. }, slices) = (*op, plan.passing_if(exceed_cache).slices());
+    let args = args![y, means, scales, x, weight, bias, rows.count, period_bits, Arg::of(norm), Arg::of(&slices)];
+    // SAFETY: each tensor has the stacks' rows at its own stride, one row, or one value a row.
+    unsafe { plan.launch(queue, args) }
 }
 
 /// Declines rows that are not short, and a norm that adds both before and after.
@@ -193,19 +236,14 @@ unsafe fn of_long_rows(queue: &Queue<'_>, op: &NormOp, rows: Rows, norm: &Norm) 
     };
     let (means, scales) = (or_scratch(op.means)?, or_scratch(op.scales)?);
 
-    // Rows this far apart start at the same place in a chunk.
-    let stride_bytes = if rows.fit == Fit::Unlike { 0 } else { norm.strides[0] as usize * rows.dtype.size() };
-    let period_bits = 4_u32.saturating_sub(stride_bytes.trailing_zeros());
-    let period = 1 << period_bits;
-    let stacks = count / (period * STACK) * period + period.min(count % (period * STACK));
+    let Stacks { slices: stacks, period_bits, exceed_cache } = Stacks::new(queue, rows, norm, FINISH_HEIGHT);
     // Smaller groups are 1% faster here.
-    let finish = Rows { count: stacks, ..rows }.plan(queue, &FINISH[first_form..], GROUP / 2)?;
-    let finish = finish.in_segments(finish.tiles()).backwards();
-    let finish = finish.passing_if(queue.exceeds_cache(count * rows.len * rows.dtype.size()));
+    let finish = stacks.plan(queue, &FINISH[first_form..], GROUP / 2)?;
+    let finish = finish.in_segments(finish.tiles()).backwards().passing_if(exceed_cache);
 
     // SAFETY: the plans have the op's rows, and each launch reads only the scratch memory that the one before it wrote.
     unsafe {
-        let _ = measure.launch(queue, args![segments, x, before, period_bits, params, Arg::of(&measure.slices())])?;
+        let _ = measure.launch(queue, args![segments, x, before, params, Arg::of(&measure.slices())])?;
         let len = rows.len as f32;
         let _ = conclude.launch(queue, args![means, scales, segments, len, params, Arg::of(&conclude.slices())])?;
         let slices = finish.slices();

@@ -111,8 +111,16 @@ impl Form {
 impl Rows {
     /// The plan of the first of `forms` that takes these rows, with teams of at most `widest` threads.
     pub fn plan(self, queue: &Queue<'_>, forms: &[Form], widest: u32) -> Result<Plan> {
-        let plan = forms.iter().find_map(|form| form.plan(queue, self, widest).transpose());
-        plan.expect("the last form takes any rows")
+        Ok(self.first_plan(queue, forms, widest)?.expect("the last form takes any rows"))
+    }
+
+    /// A plan with teams of any width, if one of `forms` takes these rows.
+    pub fn plan_if_taken(self, queue: &Queue<'_>, forms: &[Form]) -> Result<Option<Plan>> {
+        self.first_plan(queue, forms, WIDEST)
+    }
+
+    fn first_plan(self, queue: &Queue<'_>, forms: &[Form], widest: u32) -> Result<Option<Plan>> {
+        forms.iter().find_map(|form| form.plan(queue, self, widest).transpose()).transpose()
     }
 
     /// For an op that writes whole rows: a plan that reads a row once, if a team's registers can hold it.

@@ -6,6 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use gral_kernels::{Dialect, Kernel, Module, index};
 
 use super::rows::Fit;
+use super::short_teams::Teams;
 use super::{Arg, Divisor, Queue, args, reciprocal_of, type_code};
 use crate::backend::{Axis, Memory, Outcome, Tensor};
 use crate::{DType, Result};
@@ -19,10 +20,8 @@ const LONGEST_ALIGNED_ROW_BYTES: usize = 64;
 const LONGEST_COLUMN: usize = 16;
 /// A run of a block of columns is this long at least, if the block is to be worth a group.
 const FEWEST_COLUMNS: usize = 128;
-/// Threads that share a slice. No device with shuffles has a smaller warp.
-const WIDEST_TEAM: usize = 32;
-/// Of shared memory, a word wide each. A warp waits a turn for each further word that it wants from one of them.
-const BANKS: usize = 32;
+/// A block has fewer edges than this, and each takes a thread.
+const MOST_EDGES: u32 = 16;
 
 const FOLD: ShortKernel = ShortKernel::new("fold", 1);
 
@@ -59,6 +58,12 @@ impl ShortKernel {
     pub const fn new(name: &str, inputs: usize) -> Self {
         let (usual, wide) = (Staging::new(&index::SHORT, name, inputs), Staging::new(&index::SHORT_WIDE, name, inputs));
         Self { usual, wide, inputs }
+    }
+
+    /// One that has a single input and is only in the usual module, since another kernel takes its longer rows.
+    pub const fn without_wide(name: &str) -> Self {
+        let usual = Staging::new(&index::SHORT, name, 1);
+        Self { usual, wide: usual, inputs: 1 }
     }
 
     /// The form that takes rows of so many bytes, which are not aligned.
@@ -112,22 +117,6 @@ pub(super) fn run_stride(axis: Axis) -> usize {
     if axis.inner > 1 { axis.inner } else { axis.len }
 }
 
-/// How many of a row's `words` each thread of its team takes, where rows are `pitch` bytes apart: an even share, or a few
-/// more if that spreads a warp over more banks.
-fn share_of_row(words: usize, pitch: usize, team_bits: u32) -> usize {
-    let even = words.div_ceil(1 << team_bits);
-    let cost = |&share: &usize| {
-        let mut words_in_bank = [0; BANKS];
-        for thread in 0..BANKS {
-            let (row, lane) = (thread >> team_bits, thread & ((1 << team_bits) - 1));
-            words_in_bank[((row * pitch).div_ceil(4) + lane * share) % BANKS] += 1;
-        }
-        // A step's arithmetic takes about as long as three turns.
-        share * (3 + words_in_bank.into_iter().max().unwrap_or(0))
-    };
-    if team_bits == 0 { even } else { (even..even + 4).min_by_key(cost).unwrap_or(even) }
-}
-
 impl ShortPlan {
     /// A plan if the slices are short. Each of `tensors` is where one starts, and the elements between its runs.
     pub fn new(
@@ -154,12 +143,23 @@ impl ShortPlan {
         let group = queue.group(kernel, wanted)?;
         // Rows of whole chunks would share few banks, so each gets one more word.
         let padding = if !is_columns && slice_bytes % 16 == 0 { 4 } else { 0 };
-        // Eight slices are whole chunks, whatever their length.
-        let most = thread_bytes * group as usize / (slice_bytes + padding) / 8 * 8;
-        let (outer, slices, block_slices) = if is_columns { (outer, inner, most.min(inner)) } else { (1, outer, most) };
+        let room = thread_bytes * group as usize / (slice_bytes + padding);
+        // Eight columns are whole chunks.
+        let room = if is_columns { (room / 8 * 8).min(inner) } else { room };
+        if room == 0 || group < MOST_EDGES {
+            return Ok(None);
+        }
+        let teams = if is_columns {
+            Teams::even(group as usize, room, len)
+        } else {
+            // A kernel that writes rows goes through them several times, and 16-bit floats are two to a word.
+            let is_laborious = tensors.len() > 1 && size == 2;
+            Teams::of_rows(group as usize, room, slice_bytes + padding, slice_bytes / 4, is_laborious)
+        };
+        let Teams { slices: block_slices, bits: team_bits, share, .. } = teams;
+        let (outer, slices) = if is_columns { (outer, inner) } else { (1, outer) };
         let (runs, run) = if is_columns { (len, block_slices * size) } else { (block_slices, slice_bytes) };
-        let spans_too_much = tensors.iter().any(|(_, stride)| stride.saturating_mul(runs * size) >= 1 << 31);
-        if block_slices == 0 || group == 1 || spans_too_much {
+        if tensors.iter().any(|(_, stride)| stride.saturating_mul(runs * size) >= 1 << 31) {
             return Ok(None);
         }
         let moves = match (aligned, dense) {
@@ -167,9 +167,6 @@ impl ShortPlan {
             (false, true) => Moves::Flat,
             (false, false) => Moves::Elements,
         };
-        let (pitch, team_bits) = (run + padding, (group as usize / block_slices).clamp(1, WIDEST_TEAM).ilog2());
-        let share =
-            if is_columns { len.div_ceil(1 << team_bits) } else { share_of_row(slice_bytes / 4, pitch, team_bits) };
         let count = slices.div_ceil(block_slices);
         let blocks = Blocks {
             outer: outer as u64,
@@ -181,7 +178,7 @@ impl ShortPlan {
             dtype: type_code(dtype),
             run: run as u32,
             reciprocal: reciprocal_of(run),
-            pitch: pitch as u32,
+            pitch: (run + padding) as u32,
             moves: moves as u32,
             team_bits,
             share: share as u32,

@@ -157,11 +157,10 @@ impl Plan {
     /// For an op that folds rows: narrower teams, if the rows are so many that those still fill the device. They go
     /// through more tiles for one reduction, and leave less of the last one empty.
     pub fn narrowed(self, queue: &Queue<'_>) -> Result<Self> {
-        let width = (self.width.next_power_of_two() / 4).max(NARROWEST).max(self.tiled.edges(self.dtype));
-        let fills = self.axis.outer * width >= queue.limits.multiprocessors as usize * THREADS_TO_FILL;
-        if width >= self.width || !fills {
-            return Ok(self);
-        }
+        let fills = |width: &usize| self.axis.outer * width >= queue.limits.multiprocessors as usize * THREADS_TO_FILL;
+        let narrowest = NARROWEST.max(self.tiled.edges(self.dtype));
+        let widths = [4, 2].map(|divisor| (self.width.next_power_of_two() / divisor).max(narrowest));
+        let Some(width) = widths.into_iter().find(fills).filter(|&width| width < self.width) else { return Ok(self) };
         Ok(Self { width, group: queue.group(self.tiled.kernel, GROUP)? as usize, ..self })
     }
 

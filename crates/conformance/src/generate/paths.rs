@@ -92,7 +92,7 @@ fn edges(specs: &mut Vec<Spec>) {
                 specs.push(reduce("argmax", dtype, &[9, length], &[1]).holding("x", Data::Floats(row)).tag(name));
             }
         }
-        specs.push(norm("rms_norm", dtype, &[5, 521]).tag("edges"));
+        specs.extend(["rms_norm", "add_rms_norm"].map(|op| norm(op, dtype, &[5, 521]).tag("edges")));
         specs.push(norm("layer_norm", dtype, &[3, 1024]).lay(&["weight"], Layout::Offset(3)).tag("edges"));
     }
     // More rows than an H200 holds clusters, so that each cluster takes several.

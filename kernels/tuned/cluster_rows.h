@@ -9,14 +9,6 @@
 
 GRAL_FN void cluster_barrier() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
-// Copies 16 bytes to shared memory in the background, until the thread awaits them. It takes no cache policy, of which
-// the compiler of CUDA 13.0 may make an illegal instruction.
-GRAL_FN void stage_chunk(u8* to, const u8* from) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
-                 ::"r"((u32)__cvta_generic_to_shared(to)), "l"(__cvta_generic_to_global(from)) : "memory");
-}
-GRAL_FN void await_staged() { asm volatile("cp.async.wait_all;" ::: "memory"); }
-
 // Memory would idle while a row is measured, which takes about as long as fetching a sixth of the next one. Its lines
 // are marked as in `load_chunk_passing`.
 GRAL_FN void prefetch_start(const u8* segment, Part part) {

@@ -9,7 +9,7 @@ use super::layout::{indexed, permute};
 use super::matmul::gemv;
 use super::rows::{norm, reduce, softmax};
 use super::spec::{Layout, Spec};
-use super::{FLOATS, nth};
+use super::{FLOATS, nth, stray_indices};
 
 pub fn cases(specs: &mut Vec<Spec>) {
     long_rows(specs);
@@ -17,6 +17,7 @@ pub fn cases(specs: &mut Vec<Spec>) {
     pairs(specs);
     short_slices(specs);
     spans(specs);
+    tables(specs);
     let repeating = append([F32, F16], [2, 2500, 1, 3], 900).input("position", I32, &[2, 2500], Data::Below(900));
     specs.extend([
         indexed("index_select", [F32, I32], &[2, 4100], 0, 2).tag("long"),
@@ -127,6 +128,27 @@ fn spans(specs: &mut Vec<Spec>) {
             specs.push(indexed("index_select", types, &[outer, 5, run], 1, count).tag("spans"));
         }
     }
+}
+
+/// Lookups in tables that a group stages: one, several in one round, and several rounds of which the last is partial.
+fn tables(specs: &mut Vec<Spec>) {
+    let shapes =
+        [([129, 5, 3], 4), ([130, 1099, 1], 2100), ([1031, 37, 1], 41), ([128, 11_501, 1], 1700), ([1540, 51, 1], 701)];
+    for op in ["index_select", "take_along"] {
+        for (turn, (shape, count)) in shapes.into_iter().enumerate() {
+            for (step, dtype) in [F32, F16, U8].into_iter().enumerate() {
+                let spec = indexed(op, [dtype, nth(&[I32, I64], turn + step)], &shape, 1, count);
+                specs.push(spec.lay_all(nth(&[Layout::Dense, Layout::Offset(3)], turn + step)).tag("tables"));
+            }
+        }
+        for index in [I32, I64] {
+            let with =
+                |(name, indices)| indexed(op, [F32, index], &[131, 6], 1, 5).holding("indices", indices).tag(name);
+            specs.extend(stray_indices(index, 6).into_iter().map(with).map(|spec| spec.tag("tables")));
+        }
+        specs.push(indexed(op, [F16, I32], &[128, 0], 1, 3).tag("empty").tag("tables"));
+    }
+    specs.push(indexed("index_select", [I64, I32], &[140, 9, 2], 1, 11).tag("tables"));
 }
 
 /// Several blocks of short slices, of which the last is partial.

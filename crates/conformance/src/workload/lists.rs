@@ -22,6 +22,7 @@ const COLUMNS: &str = "x:.c y:.c";
 const COLUMN_FOLDS: &str = "x:.c y:c";
 const TRANSPOSE: &str = "x:rc y:cr";
 const LOOKUP: &str = "indices:r y:r.";
+const TAKING: &str = "x:r. indices:r. y:r.";
 const GEMV: &str = "a:r. y:r";
 const GEMM: &str = "a:m. b:.n c:mn";
 const WEIGHTS: &str = "w:r. y:.r";
@@ -115,6 +116,13 @@ pub fn sweep(shrink: usize) -> Vec<Workload> {
             PAIRS,
         ));
     }
+    for (label, dtype, length) in
+        [("7", F32, 7), ("4096", F32, 4096), ("f16_100", F16, 100), ("f16_4097", F16, 4097), ("f16_14336", F16, 14_336)]
+    {
+        let of = |op| indexed(op, [dtype, I32], &[(total * 4 / dtype.size()).div_ceil(length), length], 1, length);
+        rows.push(row(format!("sweep_gather_columns_{label}"), of("index_select"), ROWS));
+        rows.push(row(format!("sweep_take_along_{label}"), of("take_along"), TAKING));
+    }
     for format in ["q4_k", "q4_0", "q5_0", "q5_k", "q6_k", "q8_0", "f16"] {
         let tokens: &[usize] = if matches!(format, "q4_k" | "q8_0" | "f16") { &[1, 2, 4, 8, 16] } else { &[1, 16] };
         for &tokens in tokens {
@@ -168,7 +176,9 @@ pub fn large(shrink: usize) -> Vec<Workload> {
         ),
         ("index_select", indexed("index_select", [F16, I64], rows, 0, rows[0]), LOOKUP),
         ("index_select_odd", indexed("index_select", [F16, I32], odd, 0, odd[0]), LOOKUP),
-        ("take_along", indexed("take_along", [F16, I32], rows, 1, 3), "x:r. indices:r. y:r."),
+        ("take_along", indexed("take_along", [F16, I32], rows, 1, 3), TAKING),
+        ("index_select_columns", indexed("index_select", [F16, I32], odd, 1, 4099), ROWS),
+        ("take_along_many", indexed("take_along", [F16, I32], odd, 1, 1001), TAKING),
         ("index_add", indexed("index_add", [F16, I32], &[part(4100), 1024, 1024], 1, 9), "x:n.c y:n.c"),
         ("gemv", gemv([F16, F32, F32], rows[0], 4096), GEMV),
         ("gemm_output", gemm([F16; 2], &[], [wide[0], wide[1], 16]), GEMM),

@@ -5,7 +5,7 @@ use gral_kernels::{Kernel, index};
 
 use super::layout::Batched;
 use super::slices::{Plan, Tiled};
-use super::{Arg, Divisor, GROUP, Queue, args, reciprocal_of, type_code};
+use super::{Arg, Divisor, GROUP, Queue, args, reciprocal_of, select_tables, type_code};
 use crate::backend::{Axis, IndexAddOp, IndexSelectOp, Memory, Outcome, TakeAlongOp, Tensor};
 use crate::{DType, Result};
 
@@ -95,6 +95,10 @@ pub(super) unsafe fn index_select(queue: &Queue<'_>, op: &IndexSelectOp) -> Resu
     }
 
     let size = [4, 2].into_iter().find(|&size| is_aligned(size)).unwrap_or(1);
+    // SAFETY: the axis is the op's, and its tensors and runs are aligned to `size`.
+    if unsafe { select_tables::select(queue, [op.y, op.x, op.indices], op.axis, size, false)? } == Outcome::Done {
+        return Ok(Outcome::Done);
+    }
     let len = run_bytes / size;
     let group = queue.group(SELECT_SPANS, SPAN_GROUP)?;
     let (elements, span) = (runs * len, span_of(group as usize, len));
@@ -120,6 +124,11 @@ fn span_of(group: usize, len: usize) -> usize {
 }
 
 pub(super) unsafe fn take_along(queue: &Queue<'_>, op: &TakeAlongOp) -> Result<Outcome> {
+    let (tensors, size) = ([op.y, op.x, op.indices], op.x.dtype.size());
+    // SAFETY: the axis and the size are the op's.
+    if unsafe { select_tables::select(queue, tensors, op.axis, size, true)? } == Outcome::Done {
+        return Ok(Outcome::Done);
+    }
     let lookup = Lookup::new(op.axis, &op.indices, &op.y);
     // SAFETY: the lookup describes the op's tensors, and the kernel checks each index.
     unsafe { TAKE_ALONG.launch(queue, op.y.len(), args![op.y, op.x, op.indices, queue.call.fault(), Arg::of(&lookup)]) }

@@ -30,6 +30,7 @@ mod random;
 mod reduce;
 mod rope;
 mod rows;
+mod select_tables;
 mod short;
 mod short_teams;
 mod slices;

@@ -92,12 +92,18 @@ impl Queue<'_> {
     /// As for [`launch`](Self::launch).
     #[inline]
     pub unsafe fn launch_flat(&self, kernel: Kernel, groups: usize, group: u32, args: &[Arg<'_>]) -> Result<Outcome> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.launch(kernel, &self.flat(groups, group)?, args) }
+    }
+
+    /// The grid of [`launch_flat`](Self::launch_flat).
+    #[inline]
+    pub fn flat(&self, groups: usize, group: u32) -> Result<Launch> {
         let across = groups.min(self.limits.max_groups[0] as usize);
         let down = if across == groups { 1 } else { groups.div_ceil(across) };
         if down > self.limits.max_groups[1] as usize {
             return Err(Error::new(ErrorKind::Unsupported, format!("{groups} groups are too many for one launch")));
         }
-        // SAFETY: passed on to the caller.
-        unsafe { self.launch(kernel, &Launch::new([across as u32, down as u32, 1], group), args) }
+        Ok(Launch::new([across as u32, down as u32, 1], group))
     }
 }

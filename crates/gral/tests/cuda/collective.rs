@@ -13,7 +13,8 @@ static NCCL: Need = Need::new("nccl", || {
     Ok(gral_nccl::Library::Nccl.version().map(drop)?)
 });
 
-const TIMEOUT: Duration = Duration::from_secs(8);
+/// Generous, since joining is slow on a GPU that other processes keep busy.
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn tests() -> Vec<Test> {
     // NCCL takes two processes with different host ids for two machines, and so lets them use one GPU.

@@ -7,15 +7,36 @@ use gral_testing::{Child, IntoOutcome, Outcome, Test};
 
 use crate::state::state;
 
+/// The folder of the child's in which [`install`] puts [`CUDNN_FILES`], as a wheel would.
+pub const CUDNN_FOLDER: &str = "nvidia/cudnn/lib";
+
+/// cuDNN, and then the files that it needs. Each is a link to the stand-in.
+pub const CUDNN_FILES: [&str; 6] = [
+    "libcudnn.so.9",
+    "libcudnn_graph.so.9",
+    "libcudnn_heuristic.so.9",
+    "libcudnn_engines_precompiled.so.9",
+    "libcudnn_engines_runtime_compiled.so.9",
+    "libcublasLt.so.13",
+];
+
 /// Makes the stand-in the child's driver, cuBLAS, cuDNN and NCCL.
 ///
-/// `STANDIN_VERSION` and `STANDIN_DEVICES` in the child change what the driver says of itself.
+/// `STANDIN_VERSION` and `STANDIN_DEVICES` in the child change what the driver says of itself, and
+/// `STANDIN_CUDNN_CUDA` the CUDA that cuDNN was built for.
 pub fn install(child: &mut Child) -> Outcome {
     // Cargo builds a dependency's shared library beside the test binary.
     let library = std::env::current_exe()?.with_file_name(format!("{DLL_PREFIX}gral_cuda_standin{DLL_SUFFIX}"));
-    for variable in ["GRAL_LIBCUDA", "GRAL_LIBCUBLAS", "GRAL_LIBCUDNN", "GRAL_LIBNCCL"] {
+    for variable in ["GRAL_LIBCUDA", "GRAL_LIBCUBLAS", "GRAL_LIBNCCL"] {
         child.env(variable, &library);
     }
+    let folder = child.folder().join(CUDNN_FOLDER);
+    std::fs::create_dir_all(&folder)?;
+    #[cfg(unix)]
+    for file in CUDNN_FILES {
+        std::os::unix::fs::symlink(&library, folder.join(file))?;
+    }
+    child.env("GRAL_LIBCUDNN", folder);
     Ok(())
 }
 

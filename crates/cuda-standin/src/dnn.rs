@@ -53,6 +53,11 @@ extern "C" fn cudnnGetVersion() -> usize {
     91900
 }
 
+#[unsafe(no_mangle)]
+extern "C" fn cudnnGetCudartVersion() -> usize {
+    crate::driver::setting("STANDIN_CUDNN_CUDA", 13000) as usize
+}
+
 exports! {
     cudnnStatus_t, state;
     fn cudnnCreate(handle: *mut Handle) { *handle = state.create("cuDNN handle") }

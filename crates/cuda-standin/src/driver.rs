@@ -13,7 +13,7 @@ use crate::state::{Allocation, CURRENT, State, Work, exports, layout, state};
 
 type Opaque = *mut c_void;
 
-fn setting(variable: &str, default: i32) -> i32 {
+pub(crate) fn setting(variable: &str, default: i32) -> i32 {
     std::env::var(variable).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
 }
 

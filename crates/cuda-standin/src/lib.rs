@@ -15,4 +15,4 @@ mod driver;
 mod nccl;
 mod state;
 
-pub use control::{Control, install, test};
+pub use control::{CUDNN_FILES, CUDNN_FOLDER, Control, install, test};

@@ -751,6 +751,7 @@ pub struct cudnnBackendHeurMode_t(pub ::core::ffi::c_uint);
 gral_loader::functions! {
     super::LIBRARY;
     fn cudnnGetVersion() -> usize;
+    fn cudnnGetCudartVersion() -> usize;
     fn cudnnGetErrorString(status: cudnnStatus_t) -> *const ::core::ffi::c_char;
     fn cudnnGetLastErrorString(message: *mut ::core::ffi::c_char, max_size: usize);
     fn cudnnCreate(handle: *mut cudnnHandle_t) -> cudnnStatus_t;

@@ -1,7 +1,8 @@
 //! Bindings to the graph API of cuDNN 9. They need no toolkit to build, and load the library at the first call.
 //!
 //! Every function returns the vendor's own result inside a `Result`, which is an `Err` if the library or the function
-//! is missing.
+//! is missing. cuDNN itself aborts the process if it misses one of its other files, or cuBLASLt: `gral-cudnn` looks
+//! for those first.
 //!
 //! ```
 //! match gral_cudnn_sys::LIBRARY.load() {

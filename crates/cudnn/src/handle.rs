@@ -4,10 +4,11 @@ use gral_cuda::Stream;
 
 use crate::error::call;
 use crate::sys::{self, cudnnHandle_t};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, parts};
 
-/// The version of cuDNN, as major, minor and patch. It needs no GPU.
+/// The version of cuDNN, as major, minor and patch. It needs no GPU, and fails if a part of cuDNN is missing.
 pub fn version() -> Result<(u32, u32, u32)> {
+    parts::open()?;
     // SAFETY: the call takes no pointer.
     let version = unsafe { sys::cudnnGetVersion() }? as u32;
     if version / 10_000 != sys::CUDNN_MAJOR {

@@ -26,6 +26,7 @@ mod error;
 mod execute;
 mod graph;
 mod handle;
+mod parts;
 mod plan;
 mod search;
 

@@ -169,6 +169,31 @@ impl Opened {
         Ok(Self::new(unsafe { os::open(&absolute) }.map_err(failed)?, path))
     }
 
+    /// Opens the file `name` for a library that will ask the system for that name, and so will get this copy. It is
+    /// the one in the process, or else that of the first of `folders` that has one, or else the system's.
+    ///
+    /// # Safety
+    ///
+    /// The library's initializers run, and must be sound.
+    #[doc(hidden)]
+    pub unsafe fn open_named(name: &str, folders: &[PathBuf]) -> Result<Self, Error> {
+        if let Some(handle) = os::already_open(name) {
+            return Ok(Self::new(handle, Path::new(name)));
+        }
+        let path = folders.iter().map(|folder| folder.join(name)).find(|path| path.exists()).unwrap_or(name.into());
+        // SAFETY: the caller vouches for the initializers.
+        match unsafe { os::open(&path) } {
+            Ok(handle) => Ok(Self::new(handle, &path)),
+            Err(reason) => Err(Cause::BadFile { path, reason }.into()),
+        }
+    }
+
+    /// The file that holds the symbol `name`, if it is known.
+    #[doc(hidden)]
+    pub fn file_of(&self, name: &str) -> Option<PathBuf> {
+        os::file_of(self.symbol(name).ok()?).or_else(|| self.path.is_absolute().then(|| self.path.clone()))
+    }
+
     /// The path that it was opened by: a bare file name if the system found it.
     pub fn path(&self) -> &Path {
         &self.path

@@ -1,7 +1,9 @@
 //! The operating system's loader.
 
 use std::error::Error;
-use std::path::Path;
+use std::ffi::c_void;
+use std::path::{Path, PathBuf};
+use std::ptr::NonNull;
 
 /// Opens `path`, which the system searches for if it is a bare file name.
 ///
@@ -38,4 +40,23 @@ pub(crate) fn already_open(name: &str) -> Option<libloading::Library> {
 #[cfg(windows)]
 pub(crate) fn already_open(name: &str) -> Option<libloading::Library> {
     libloading::os::windows::Library::open_already_loaded(name).ok().map(Into::into)
+}
+
+/// The file that `address` was loaded from.
+#[cfg(unix)]
+pub(crate) fn file_of(address: NonNull<c_void>) -> Option<PathBuf> {
+    use std::ffi::{CStr, OsStr};
+    use std::os::unix::ffi::OsStrExt;
+    // SAFETY: `dladdr` fills the struct, whose name is null or lives as long as the library, which is never closed.
+    unsafe {
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(address.as_ptr(), &mut found);
+        (!found.dli_fname.is_null()).then(|| OsStr::from_bytes(CStr::from_ptr(found.dli_fname).to_bytes()).into())
+    }
+}
+
+/// The file that `address` was loaded from, which is not asked of Windows.
+#[cfg(windows)]
+pub(crate) fn file_of(_: NonNull<c_void>) -> Option<PathBuf> {
+    None
 }

@@ -30,27 +30,12 @@ fn kernel_folders() -> Vec<PathBuf> {
     if let Some(folder) = std::env::var_os("ROCBLAS_TENSILE_LIBPATH") {
         return vec![folder.into()];
     }
-    let Some(base) = library_file().map(|file| file.with_file_name("rocblas")) else { return Vec::new() };
+    let file = sys::LIBRARY.load().ok().and_then(|library| library.file_of("rocblas_create_handle"));
+    let Some(base) = file.map(|file| file.with_file_name("rocblas")) else { return Vec::new() };
     let parents = std::iter::once(base.clone()).chain(entries(&base));
     parents.map(|parent| parent.join("library")).filter(|folder| folder.is_dir()).collect()
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
-}
-
-#[cfg(unix)]
-fn library_file() -> Option<PathBuf> {
-    let address = sys::LIBRARY.symbol("rocblas_create_handle").ok()?;
-    // SAFETY: `dladdr` fills the struct, whose name is null or lives as long as the library.
-    unsafe {
-        let mut found: libc::Dl_info = std::mem::zeroed();
-        libc::dladdr(address.as_ptr(), &mut found);
-        gral_common::text(found.dli_fname).map(PathBuf::from)
-    }
-}
-
-#[cfg(not(unix))]
-fn library_file() -> Option<PathBuf> {
-    Some(sys::LIBRARY.load().ok()?.path().to_owned()).filter(|path| path.is_absolute())
 }

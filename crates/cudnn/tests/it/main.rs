@@ -1,5 +1,7 @@
 //! Convolutions on a real GPU where there is one, and the choice of engines on the stand-in everywhere.
 
+mod parts;
+
 use gral_cuda::{Buffer, Context, Device, FloatType, Graph, MemoryKind, Stream};
 use gral_cuda_standin::Control;
 use gral_cudnn::{Convolution, ErrorKind, Handle, Layout, Operands, Pass, Plan, Result, sys};
@@ -137,5 +139,5 @@ fn main() -> std::process::ExitCode {
         a_search_works_during_a_capture,
         a_borrowed_handle_keeps_its_stream,
     ];
-    gral_testing::run([stand_in, real])
+    gral_testing::run([stand_in, parts::tests(), real])
 }

@@ -16,6 +16,11 @@ pub fn tests() -> Vec<Test> {
     vec![
         hiding(Test::of(without_a_driver_the_cpu_works), &["GRAL_LIBCUDA"]),
         hiding(Test::of(without_the_libraries_ops_are_still_queued), &["GRAL_LIBCUBLAS", "GRAL_LIBCUDNN"]),
+        Test::of(an_incomplete_cudnn_is_left_out).isolated(|child| {
+            gral_cuda_standin::install(child)?;
+            child.env("STANDIN_CUDNN_CUDA", "99000");
+            Ok(())
+        }),
         gral_cuda_standin::test(any_call_may_fail),
     ]
 }
@@ -34,6 +39,14 @@ fn without_the_libraries_ops_are_still_queued() -> Outcome {
     assert!(reasons.len() == 2 && reasons.iter().all(|reason| reason.to_string().contains("hidden")), "{reasons:?}");
     // The stand-in computes cuBLAS's products, and runs no kernel.
     assert_eq!(use_each_kind_of_resource(&device)?, [0.0; 4]);
+    Ok(())
+}
+
+fn an_incomplete_cudnn_is_left_out() -> Outcome {
+    let device = Device::open("cuda:0")?;
+    let reasons: Vec<_> = device.libraries().into_iter().filter_map(|library| library.version.err()).collect();
+    assert!(reasons.len() == 1 && reasons[0].to_string().contains("cuDNN is incomplete"), "{reasons:?}");
+    assert_eq!(use_each_kind_of_resource(&device)?, [7.0, 10.0, 15.0, 22.0]);
     Ok(())
 }
 

@@ -7,9 +7,9 @@ pub const SPEC: Spec = Spec {
     file: "crates/cudnn-sys/src/generated.rs",
     target: "super::LIBRARY",
     functions: "
-        cudnnGetVersion cudnnGetErrorString cudnnGetLastErrorString cudnnCreate cudnnDestroy cudnnGetStream
-        cudnnSetStream cudnnBackendCreateDescriptor cudnnBackendDestroyDescriptor cudnnBackendSetAttribute
-        cudnnBackendGetAttribute cudnnBackendFinalize cudnnBackendExecute",
+        cudnnGetVersion cudnnGetCudartVersion cudnnGetErrorString cudnnGetLastErrorString cudnnCreate cudnnDestroy
+        cudnnGetStream cudnnSetStream cudnnBackendCreateDescriptor cudnnBackendDestroyDescriptor
+        cudnnBackendSetAttribute cudnnBackendGetAttribute cudnnBackendFinalize cudnnBackendExecute",
     headers: |builder| {
         Ok(super::include(super::include_cuda_runtime(builder)?, wheels::CUDNN, "cudnn")?
             .header_contents("all.h", "#include <cudnn.h>")

@@ -25,9 +25,9 @@ use gral_nccl::{Collective, DataType, RawOperation, Reduction};
 
 use crate::backend::{Call, Tensor};
 use crate::error::{ensure, invalid, unsupported};
+use crate::front::stream::Use;
 use crate::interop::RawDevice;
 use crate::profile::Label;
-use crate::stream::Use;
 use crate::{DType, Device, Operand, Reduce, Result, Stream, View, ViewMut};
 
 /// What the ranks of one communicator find each other by. One process makes it, and must live until all have joined.

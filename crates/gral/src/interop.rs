@@ -28,8 +28,8 @@ use bytemuck::Pod;
 
 use crate::backend::{Block, Interop};
 use crate::error::{ensure, unsupported};
-use crate::memory::{Allocation, SharedAllocation, bytes_of};
-use crate::stream::Use;
+use crate::front::memory::{Allocation, SharedAllocation, bytes_of};
+use crate::front::stream::Use;
 use crate::{Buffer, Device, Error, ErrorKind, Result, Stream, View, ViewMut, registry};
 
 /// The handles by which a vendor knows a device.

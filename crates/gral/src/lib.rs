@@ -23,50 +23,32 @@
 //! - [`backend`] is the contract for new devices, and [`plugin`] loads them from shared libraries.
 
 pub mod backend;
+mod backends;
 pub mod collective;
-#[cfg(feature = "cpu")]
-mod cpu;
-#[cfg(feature = "cuda")]
-mod cuda;
-mod current;
-mod device;
 pub mod dlpack;
 mod dtype;
 mod error;
+mod front;
 mod function;
-#[cfg(feature = "gpu-kernels")]
-mod gpu;
 pub mod interop;
 pub mod kernel;
-mod memory;
-#[cfg(feature = "opencl")]
-mod opencl;
-mod ops;
-mod order;
 pub mod plugin;
-pub mod profile;
 mod properties;
 mod registry;
-#[cfg(feature = "rocm")]
-mod rocm;
-mod stream;
-mod tiers;
-#[cfg(any(feature = "cuda", feature = "rocm"))]
-mod vendor;
-mod view;
 
 pub use bytemuck::Pod;
-pub use current::run_on;
-pub use device::{Device, Inventory};
 pub use dtype::{DType, Element, Scalar};
 pub use error::{Error, ErrorKind, Result};
+pub use front::current::run_on;
+pub use front::device::{Device, Inventory};
+pub use front::memory::{Arena, Buffer, HostBuffer, HostMut, HostRef, Location, MemoryPool, PoolStats, UntypedBuffer};
+pub use front::ops::{Attention, BatchNorm, Conv, Gemm, Norm, Pool, QuantMatmul, QuantMatrix, Rope, Softmax};
+pub use front::profile;
+pub use front::stream::{Completion, Event, Graph, Stream};
+pub use front::view::{InPlace, Operand, View, ViewMut};
 pub use function::{Activation, Binary, Compare, Distribution, Pairing, PoolMode, QuantFormat, Reduce, Unary};
 pub use half::{bf16, f16};
-pub use memory::{Arena, Buffer, HostBuffer, HostMut, HostRef, Location, MemoryPool, PoolStats, UntypedBuffer};
-pub use ops::{Attention, BatchNorm, Conv, Gemm, Norm, Pool, QuantMatmul, QuantMatrix, Rope, Softmax};
 pub use properties::{DeviceKind, Library, MemoryKind, MemoryRegion, Properties};
-pub use stream::{Completion, Event, Graph, Stream};
-pub use view::{InPlace, Operand, View, ViewMut};
 
 /// The manual's pages, so that their code is tested.
 #[cfg(doctest)]

@@ -12,13 +12,13 @@ use crate::error::{ensure, unsupported};
 static BACKENDS: LazyLock<RwLock<Vec<Arc<dyn Backend>>>> = LazyLock::new(|| {
     RwLock::new(vec![
         #[cfg(feature = "cuda")]
-        Arc::new(crate::cuda::Vendor),
+        Arc::new(crate::backends::cuda::Vendor),
         #[cfg(feature = "rocm")]
-        Arc::new(crate::rocm::Vendor),
+        Arc::new(crate::backends::rocm::Vendor),
         #[cfg(feature = "opencl")]
-        crate::opencl::backend(),
+        crate::backends::opencl::backend(),
         #[cfg(feature = "cpu")]
-        crate::cpu::backend(),
+        crate::backends::cpu::backend(),
     ])
 });
 

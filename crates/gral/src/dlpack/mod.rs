@@ -28,9 +28,9 @@ use abi::{RawTensor, RawType};
 
 use crate::backend::{self, MAX_RANK, Memory};
 use crate::error::{ensure, invalid, unsupported};
+use crate::front::memory::SharedAllocation;
+use crate::front::stream::Use;
 use crate::interop::RawDevice;
-use crate::memory::SharedAllocation;
-use crate::stream::Use;
 use crate::{Buffer, DType, Device, Element, Result, Stream, UntypedBuffer, View, ViewMut};
 
 /// A device's DLPack type and number, which Python's `__dlpack_device__` returns.

@@ -39,8 +39,8 @@ pub use source::Source;
 use crate::Stream;
 use crate::backend::{self, Block, Compiler, Function, RawArgument};
 use crate::error::{ensure, unsupported};
+use crate::front::memory::{Allocation, SharedAllocation};
 use crate::interop::RawDevice;
-use crate::memory::{Allocation, SharedAllocation};
 use crate::{Device, Result};
 
 /// Code on a device. Clones share it. It stays loaded until its kernels, their graphs and their work are gone.

@@ -1,0 +1,148 @@
+//! Pooling. A task converts a few channels of one image into channels-last planes, and works on them side by side.
+
+use std::ops::Range;
+
+use crate::backend::{Call, PoolBackwardOp, PoolOp, Tensor, Window};
+use crate::backends::cpu::functions::{each, zip};
+use crate::backends::cpu::math::maximum;
+use crate::backends::cpu::simd::{LANES, multiversion};
+use crate::backends::cpu::span::Span;
+use crate::backends::cpu::threads;
+use crate::backends::cpu::tile::{Grid, piece, unravel};
+use crate::{PoolMode, Result};
+
+/// A task takes fewer channels if their planes would have more values than this.
+const MOST_VALUES: usize = 1 << 22;
+
+#[derive(Clone, Copy)]
+struct Geometry {
+    mode: PoolMode,
+    window: Window,
+    input: [usize; 2],
+    output: [usize; 2],
+}
+
+impl Geometry {
+    /// The rows or columns of the input that a window covers.
+    #[inline(always)]
+    fn covered(&self, axis: usize, index: usize) -> Range<usize> {
+        let Window { size, pads, strides, .. } = self.window;
+        let start = index * strides[axis];
+        start.saturating_sub(pads[axis])..self.input[axis].min(start + size[axis] - pads[axis])
+    }
+
+    /// The rows and columns of each window, in the order of the output.
+    #[inline(always)]
+    fn windows(&self) -> impl Iterator<Item = [Range<usize>; 2]> {
+        (0..self.output[0])
+            .flat_map(move |p| (0..self.output[1]).map(move |q| [self.covered(0, p), self.covered(1, q)]))
+    }
+
+    #[inline(always)]
+    fn divisor(&self, [rows, cols]: &[Range<usize>; 2]) -> f32 {
+        let size = if self.mode == PoolMode::AverageIncludePad { self.window.size } else { [rows.len(), cols.len()] };
+        size[0] as f32 * size[1] as f32
+    }
+
+    /// Shares out the channels of `x`. `body` gets a way to find them in any image, their number, and room for
+    /// `inputs` sets of input planes and one of output planes.
+    fn for_planes(&self, x: &Tensor, inputs: usize, call: &Call<'_>, body: &Body<'_>) -> Result<()> {
+        let [images, channels, ..] = x.dims::<4>();
+        let [input, output] = [self.input, self.output].map(|[height, width]| height * width);
+        let lanes = (MOST_VALUES / input).clamp(1, LANES).min(channels);
+        let (grid, floats) = ([images, channels.div_ceil(lanes)], (inputs * input + output) * lanes);
+        threads::for_ranges_with(call, grid[0] * grid[1], 2 * floats, floats, &|items, scratch| {
+            for [image, strip] in items.map(|item| unravel(item, grid)) {
+                let some = piece(strip, lanes, channels);
+                let planes = |tensor: &Tensor| {
+                    let ([height, width], [channel, down, across]) = (tensor.dims(), tensor.steps());
+                    let start = Span::element(tensor, [image, some.start, 0, 0]);
+                    let steps = [if width == 1 { down } else { across }, channel];
+                    Grid { start, shape: [height * width, some.len()], steps }
+                };
+                body(
+                    &planes,
+                    some.len(),
+                    threads::carve(scratch, [inputs * input, output].map(|len| len * some.len())),
+                );
+            }
+        })
+    }
+}
+
+type Body<'a> = dyn Fn(&dyn Fn(&Tensor) -> Grid, usize, [&mut [f32]; 2]) + Sync + 'a;
+
+#[inline(always)]
+fn fold_windows(geometry: &Geometry, lanes: usize, x: &[f32], y: &mut [f32]) {
+    let is_max = geometry.mode == PoolMode::Max;
+    for (window, y) in geometry.windows().zip(y.chunks_exact_mut(lanes)) {
+        let [rows, cols] = window.clone();
+        let mut folded = [if is_max { f32::NEG_INFINITY } else { 0.0 }; LANES];
+        for row in rows {
+            for pixel in x[(row * geometry.input[1] + cols.start) * lanes..].chunks_exact(lanes).take(cols.len()) {
+                if is_max { zip(&mut folded, pixel, maximum) } else { zip(&mut folded, pixel, |a, b| a + b) }
+            }
+        }
+        if !is_max {
+            let divisor = geometry.divisor(&window);
+            each(&mut folded, |sum| sum / divisor);
+        }
+        y.copy_from_slice(&folded[..lanes]);
+    }
+}
+
+multiversion! {
+    fn forward(geometry: &Geometry, lanes: usize, x: &[f32], y: &mut [f32]) {
+        // With a constant length, a pixel is one vector.
+        if lanes == LANES { fold_windows(geometry, LANES, x, y) } else { fold_windows(geometry, lanes, x, y) }
+    }
+}
+
+fn backward(geometry: &Geometry, lanes: usize, x: &[f32], dy: &mut [f32], dx: &mut [f32]) {
+    dx.fill(0.0);
+    for (window, dy) in geometry.windows().zip(dy.chunks_exact_mut(lanes)) {
+        let [rows, cols] = window.clone();
+        let start = |row: usize, col: usize| (row * geometry.input[1] + col) * lanes;
+        let pixels = rows.clone().flat_map(|row| cols.clone().map(move |col| start(row, col)));
+        if geometry.mode != PoolMode::Max {
+            let divisor = geometry.divisor(&window);
+            each(dy, |gradient| gradient / divisor);
+            pixels.for_each(|at| zip(&mut dx[at..], dy, |sum, share| sum + share));
+            continue;
+        }
+        let (mut peaks, mut winners) = ([f32::NEG_INFINITY; LANES], [start(rows.start, cols.start); LANES]);
+        for at in pixels {
+            for ((peak, winner), &value) in peaks.iter_mut().zip(&mut winners).zip(&x[at..at + lanes]) {
+                let wins = (value > *peak) | (value.is_nan() & !peak.is_nan());
+                (*peak, *winner) = if wins { (value, at) } else { (*peak, *winner) };
+            }
+        }
+        for (lane, (winner, gradient)) in winners.into_iter().zip(dy).enumerate() {
+            dx[winner + lane] += *gradient;
+        }
+    }
+}
+
+pub(in crate::backends::cpu) unsafe fn pool(op: &PoolOp, call: &Call<'_>) -> Result<()> {
+    let geometry = Geometry { mode: op.mode, window: op.window, input: op.x.dims(), output: op.y.dims() };
+    // SAFETY: passed on to the caller, and these planes are this thread's alone.
+    geometry.for_planes(&op.x, 1, call, &|planes, lanes, [x, y]| unsafe {
+        planes(&op.x).read(x);
+        forward(&geometry, lanes, x, y);
+        planes(&op.y).write(y);
+    })
+}
+
+pub(in crate::backends::cpu) unsafe fn pool_backward(op: &PoolBackwardOp, call: &Call<'_>) -> Result<()> {
+    let geometry = Geometry { mode: op.mode, window: op.window, input: op.x.dims(), output: op.dy.dims() };
+    // SAFETY: passed on to the caller, and these planes are this thread's alone.
+    geometry.for_planes(&op.x, 2, call, &|planes, lanes, [inputs, dy]| unsafe {
+        let (x, dx) = inputs.split_at_mut(inputs.len() / 2);
+        if op.mode == PoolMode::Max {
+            planes(&op.x).read(x);
+        }
+        planes(&op.dy).read(dy);
+        backward(&geometry, lanes, x, dy, dx);
+        planes(&op.dx).write(dx);
+    })
+}

@@ -1,0 +1,98 @@
+//! Loads gral's PTX, and launches its kernels.
+
+use std::io;
+
+use gral_cuda::Context;
+use gral_cuda::sys::CUfunction_attribute as Attribute;
+use parking_lot::Mutex;
+
+use super::stream::VendorStream;
+use crate::backend::Stream;
+use crate::backends::cuda_like::{own, with_parameters};
+use crate::backends::gpu::{Arg, Function, Launch, Limits, LoadedModule, Loader};
+use crate::{Error, ErrorKind, Result};
+
+/// Turns dependent launch off if it is `0`, so that a profiler sees each kernel's own time.
+const DEPENDENT_LAUNCH_VARIABLE: &str = "GRAL_CUDA_DEPENDENT_LAUNCH";
+
+#[derive(Clone)]
+pub(super) struct PtxLoader {
+    context: Context,
+    limits: Limits,
+    dependent_launch: bool,
+}
+
+impl PtxLoader {
+    pub fn new(context: &Context, limits: Limits, driver: (u32, u32)) -> Self {
+        let wanted = std::env::var_os(DEPENDENT_LAUNCH_VARIABLE).is_none_or(|value| value != "0");
+        // Graphs cannot hold a dependent launch before CUDA 12.3.
+        let dependent_launch = wanted && limits.capability >= 90 && driver >= (12, 3);
+        Self { context: context.clone(), limits, dependent_launch }
+    }
+}
+
+impl Loader for PtxLoader {
+    fn load(&self, module: &'static gral_kernels::Module) -> Result<Box<dyn LoadedModule>> {
+        let ptx = gral_kernels::ptx::load(module, self.limits.capability).map_err(|error| {
+            let too_old = error.kind() == io::ErrorKind::Unsupported;
+            Error::new(if too_old { ErrorKind::Unsupported } else { ErrorKind::Compile }, error.to_string())
+        })?;
+        // SAFETY: the image is text, which the driver parses.
+        let loaded = unsafe { gral_cuda::Module::load(&self.context, ptx.as_bytes()) };
+        let module = loaded.map_err(|error| Error::from(error).during(format_args!("loading {}", module.name)))?;
+        Ok(Box::new(CudaModule { module, loader: self.clone() }))
+    }
+}
+
+pub(super) struct CudaModule {
+    pub module: gral_cuda::Module,
+    pub loader: PtxLoader,
+}
+
+impl LoadedModule for CudaModule {
+    fn function(&self, name: &str) -> Result<Box<dyn Function>> {
+        let function = self.module.function(name)?;
+        // Raising the limit costs nothing: a launch takes only the shared memory that it asks for.
+        let fixed = function.attribute(Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
+        let dynamic = self.loader.limits.max_shared_bytes as i32 - fixed;
+        function.set_attribute(Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic)?;
+        let max_group = function.attribute(Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)? as u32;
+        let dependent_launch = self.loader.dependent_launch;
+        Ok(Box::new(CudaFunction { function, max_group, dependent_launch, last_residence: Mutex::default() }))
+    }
+}
+
+struct CudaFunction {
+    function: gral_cuda::Function,
+    max_group: u32,
+    dependent_launch: bool,
+    /// The driver's last count of resident clusters, after the group, shared memory and cluster that it was for.
+    last_residence: Mutex<Option<([u32; 3], u32)>>,
+}
+
+impl Function for CudaFunction {
+    fn max_group(&self) -> u32 {
+        self.max_group
+    }
+
+    fn resident_clusters(&self, launch: &Launch) -> Result<u32> {
+        let key = [launch.group, launch.shared_bytes, launch.cluster];
+        if let Some((_, resident)) = self.last_residence.lock().filter(|&(last, _)| last == key) {
+            return Ok(resident);
+        }
+        let shape = gral_cuda::Launch::new(launch.groups, [launch.group, 1, 1]).shared_bytes(launch.shared_bytes);
+        let resident = self.function.resident_clusters(&shape.cluster([launch.cluster, 1, 1]))?;
+        *self.last_residence.lock() = Some((key, resident));
+        Ok(resident)
+    }
+
+    unsafe fn launch(&self, stream: &dyn Stream, launch: &Launch, args: &[Arg<'_>]) -> Result<()> {
+        let shape = gral_cuda::Launch::new(launch.groups, [launch.group, 1, 1])
+            .shared_bytes(launch.shared_bytes)
+            .programmatic(launch.dependent && self.dependent_launch);
+        let shape = if launch.cluster > 1 { shape.cluster([launch.cluster, 1, 1]) } else { shape };
+        let stream = own::<VendorStream>(stream)?.raw();
+        // SAFETY: the caller vouches for the arguments, and the device keeps its modules loaded.
+        Ok(with_parameters(args, |parameters| unsafe { stream.launch_raw(&self.function, &shape, parameters) })?)
+    }
+}

@@ -1,0 +1,23 @@
+//! The adapter for NVIDIA GPUs. It needs only the driver, and loads cuBLAS and cuDNN when an op first wants them.
+
+#[path = "../cuda_like/blas.rs"]
+mod blas;
+mod custom;
+mod device;
+mod dnn;
+#[path = "../cuda_like/interop.rs"]
+mod interop;
+mod kernels;
+#[path = "../cuda_like/runtime.rs"]
+mod runtime;
+mod search;
+#[path = "../cuda_like/stream.rs"]
+mod stream;
+
+use {gral_cublas as blas_api, gral_cuda as api, gral_cudnn as dnn_api};
+
+pub(crate) use self::runtime::Vendor;
+
+const NAME: &str = "cuda";
+/// The libraries for products and for convolutions.
+const LIBRARIES: [&str; 2] = ["cuBLAS", "cuDNN"];

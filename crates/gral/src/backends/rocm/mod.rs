@@ -1,0 +1,25 @@
+//! The adapter for AMD GPUs. It needs HIP, and hiprtc unless the kernels are prebuilt. It loads rocBLAS and MIOpen when
+//! an op first wants them.
+
+#![allow(clippy::duplicate_mod, reason = "the files of `vendor` are compiled once for each adapter")]
+
+#[path = "../cuda_like/blas.rs"]
+mod blas;
+mod custom;
+mod device;
+mod dnn;
+#[path = "../cuda_like/interop.rs"]
+mod interop;
+mod kernels;
+#[path = "../cuda_like/runtime.rs"]
+mod runtime;
+#[path = "../cuda_like/stream.rs"]
+mod stream;
+
+use {gral_hip as api, gral_miopen as dnn_api, gral_rocblas as blas_api};
+
+pub(crate) use self::runtime::Vendor;
+
+const NAME: &str = "rocm";
+/// The libraries for products and for convolutions.
+const LIBRARIES: [&str; 2] = ["rocBLAS", "MIOpen"];

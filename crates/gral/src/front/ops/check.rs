@@ -1,0 +1,73 @@
+//! Checks that many ops share. Each takes the argument's name, for the message.
+
+use crate::backend::{Axis, FillOp, Tensor};
+use crate::error::{ensure, invalid};
+use crate::front::stream::Job;
+use crate::{DType, Result, Scalar};
+
+#[inline]
+pub(super) fn float(name: &str, tensor: &Tensor) -> Result<()> {
+    ensure!(tensor.dtype.is_float(), "{name} is {tensor}, and must be f32, f16 or bf16");
+    Ok(())
+}
+
+pub(super) fn index(name: &str, tensor: &Tensor) -> Result<()> {
+    ensure!(tensor.dtype.is_index(), "{name} is {tensor}, and must be u32, i32 or i64");
+    Ok(())
+}
+
+#[inline]
+pub(super) fn dtype(name: &str, tensor: &Tensor, dtype: DType) -> Result<()> {
+    ensure!(tensor.dtype == dtype, "{name} is {tensor}, and must be {dtype}");
+    Ok(())
+}
+
+pub(super) fn is(name: &str, tensor: &Tensor, dtype: DType, shape: &[usize]) -> Result<()> {
+    ensure!(tensor.dtype == dtype && tensor.shape() == shape, "{name} is {tensor}, and must be {dtype}{shape:?}");
+    Ok(())
+}
+
+pub(super) fn like(name: &str, tensor: &Tensor, model: &Tensor) -> Result<()> {
+    is(name, tensor, model.dtype, model.shape())
+}
+
+/// The lengths of a tensor that must have exactly `N` axes, which `layout` names.
+pub(super) fn dims<const N: usize>(name: &str, tensor: &Tensor, layout: &str) -> Result<[usize; N]> {
+    tensor.shape().try_into().map_err(|_| invalid!("{name} is {tensor}, and must have the axes {layout}"))
+}
+
+/// A tensor's shape around the axes `start..end`.
+pub(super) fn around(tensor: &Tensor, start: usize, end: usize) -> Result<Axis> {
+    ensure!(end <= tensor.rank(), "{tensor} has no axis {start}");
+    let product = |lens: &[usize]| lens.iter().product();
+    let shape = tensor.shape();
+    Ok(Axis { outer: product(&shape[..start]), len: product(&shape[start..end]), inner: product(&shape[end..]) })
+}
+
+/// Whether `other` has `shape`, but for the length of `axis`.
+pub(super) fn agrees_off_axis(shape: &[usize], other: &[usize], axis: usize) -> bool {
+    shape.len() == other.len() && shape.iter().zip(other).enumerate().all(|(at, (a, b))| at == axis || a == b)
+}
+
+/// Puts the axes of tensors of one shape in the order that `model` has in memory, if that makes it contiguous, so
+/// that a permuted layout needs no copy. Gives the new place of `axis`.
+pub(super) fn into_memory_order(model: Tensor, tensors: &mut [&mut Tensor], axis: usize) -> Result<usize> {
+    let order = &model.memory_order()[..model.rank()];
+    if model.is_contiguous() || !model.permute(order)?.is_contiguous() {
+        return Ok(axis);
+    }
+    for tensor in tensors {
+        **tensor = tensor.permute(order)?;
+    }
+    Ok(order.iter().position(|&old| old == axis).unwrap_or(axis))
+}
+
+/// Fills an output of the job, which may be empty.
+///
+/// # Safety
+///
+/// `y` came from [`Job::write`].
+pub(super) unsafe fn fill(job: &Job<'_>, value: impl Into<Scalar>, y: Tensor) -> Result<()> {
+    // SAFETY: a fill has no other condition.
+    if y.is_empty() { Ok(()) } else { unsafe { job.submit(FillOp { value: value.into(), y }) } }
+}

@@ -1,0 +1,250 @@
+//! Work that is written down once and replayed many times.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::{Queue, Stream, Use};
+use crate::backend::{self, Call, MemPool, Memory, Op};
+use crate::error::ensure;
+use crate::front::memory::{Allocation, SharedAllocation};
+use crate::profile::{self, Label};
+use crate::{Device, MemoryKind, Result};
+
+type Work = dyn Fn(&Call<'_>) -> Result<()> + Send + Sync;
+
+/// One piece of work, with what the profiler needs to know of it.
+pub(super) struct Step {
+    pub(super) name: Box<str>,
+    pub(super) bytes: usize,
+    pub(super) action: Action,
+}
+
+pub(super) enum Action {
+    Op(Box<Op>),
+    Other(Box<Work>),
+}
+
+struct Held {
+    allocation: SharedAllocation,
+    write: bool,
+    /// Whether the closure allocated it.
+    local: bool,
+}
+
+impl Held {
+    /// Whether later steps may overwrite it. Values that were put there from outside must last for every replay.
+    fn is_spare(&self) -> bool {
+        self.local && self.allocation.is_sole() && !self.allocation.usage.lock().touched
+    }
+}
+
+/// Steps and the memory that they touch.
+#[derive(Default)]
+pub(super) struct Recording {
+    steps: Vec<Arc<Step>>,
+    /// By address.
+    held: BTreeMap<usize, Held>,
+}
+
+impl Recording {
+    pub(super) fn push<'a>(&mut self, steps: impl IntoIterator<Item = Arc<Step>>, uses: impl Iterator<Item = Use<'a>>) {
+        self.steps.extend(steps);
+        uses.for_each(|Use { allocation, write }| self.hold(allocation).write |= write);
+    }
+
+    fn hold(&mut self, allocation: &SharedAllocation) -> &mut Held {
+        let held = || Held { allocation: allocation.clone(), write: false, local: false };
+        self.held.entry(allocation.address()).or_insert_with(held)
+    }
+
+    fn uses(&self) -> impl Iterator<Item = Use<'_>> + Clone {
+        self.held.values().map(|held| Use { allocation: &held.allocation, write: held.write })
+    }
+
+    /// Memory for a buffer inside the closure: that of one dropped earlier in it, or else `fresh` memory.
+    pub(super) fn allocate(
+        &mut self,
+        bytes: usize,
+        fresh: impl FnOnce() -> Result<SharedAllocation>,
+    ) -> Result<SharedAllocation> {
+        let dropped = self.held.values().filter(|held| held.is_spare());
+        if let Some(allocation) = best_fit(dropped.map(|held| &held.allocation), bytes) {
+            return Ok(allocation.clone());
+        }
+        let allocation = fresh()?;
+        allocation.usage.lock().touched = false;
+        self.hold(&allocation).local = true;
+        Ok(allocation)
+    }
+}
+
+fn best_fit<'a>(spare: impl Iterator<Item = &'a SharedAllocation>, bytes: usize) -> Option<&'a SharedAllocation> {
+    spare.filter(|allocation| allocation.bytes >= bytes).min_by_key(|allocation| allocation.bytes)
+}
+
+/// Work that [`Stream::capture`] wrote down, and [`Stream::replay`] queues again, on CUDA and ROCm as one launch.
+///
+/// It keeps the memory that it touches alive, and borrows none of it: rewrite its inputs and read its outputs
+/// between replays, through their buffers.
+///
+/// While the [profiler](crate::profile) is on, a replay queues the steps one by one, so that each is timed.
+pub struct Graph {
+    native: Option<Native>,
+    recording: Recording,
+    device: Device,
+}
+
+/// The backend's own form of a graph, and the memory that only it touches.
+struct Native {
+    graph: Box<dyn backend::Graph>,
+    /// Every replay claims this for writing, so replays never overlap.
+    fault: SharedAllocation,
+    may_fault: bool,
+    /// With the recording's, ordered by address.
+    uses: Vec<(SharedAllocation, bool)>,
+}
+
+impl Stream {
+    /// Makes a graph of the work that `record` gives to the stream that it gets. None of that work runs now.
+    ///
+    /// The closure may allocate, upload, run ops and replay other graphs, but not wait or download. An upload keeps
+    /// a copy of its values, and writes them again on each replay. Work given to any other stream, this one
+    /// included, runs as usual and is not part of the graph.
+    ///
+    /// ```
+    /// # fn main() -> gral::Result<()> {
+    /// let stream = gral::Device::best()?.stream()?;
+    /// let mut counter = stream.zeros::<i32>(1)?;
+    /// let graph = stream.capture(|stream| stream.binary(gral::Binary::Add, gral::InPlace, 1, &mut counter))?;
+    /// stream.replay(&graph)?;
+    /// stream.replay(&graph)?;
+    /// assert_eq!(stream.download(&counter)?, [2]);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// The closure's stream cannot leave it:
+    ///
+    /// ```compile_fail,E0521
+    /// # fn misuse(stream: &gral::Stream) {
+    /// let mut kept = None;
+    /// stream.capture(|recorder| Ok(kept = Some(recorder)));
+    /// # }
+    /// ```
+    pub fn capture(&self, record: impl FnOnce(&Stream) -> Result<()>) -> Result<Graph> {
+        let stream = Stream { queue: self.queue.clone(), recording: Some(Mutex::default()) };
+        record(&stream)?;
+        self.build_graph(stream.recording.unwrap_or_default().into_inner())
+    }
+
+    fn build_graph(&self, recording: Recording) -> Result<Graph> {
+        let native = self.device().runtime().captures() && !recording.steps.is_empty();
+        let native = self.device().guarded(|| native.then(|| Native::new(&self.queue, &recording)).transpose());
+        Ok(Graph { native: native.map_err(|error| error.during("capture"))?, recording, device: self.device().clone() })
+    }
+
+    /// Queues a graph's work. The graph may come from any stream of this device.
+    pub fn replay(&self, graph: &Graph) -> Result<()> {
+        let (own, other) = (self.device(), &graph.device);
+        ensure!(own == other, "replay: a graph of {} cannot run on another device, {}", other.id(), own.id());
+        if let Some(recording) = &self.recording {
+            recording.lock().push(graph.recording.steps.iter().cloned(), graph.recording.uses());
+            return Ok(());
+        }
+        let result = match &graph.native {
+            Some(native) if !profile::is_on() => native.launch(&self.queue),
+            _ => self.queue.replay_steps(&graph.recording),
+        };
+        result.map_err(|error| error.during("replay"))
+    }
+}
+
+impl Queue {
+    fn replay_steps(&self, recording: &Recording) -> Result<()> {
+        self.long_turn(recording.steps.len(), recording.uses(), |turn, index| {
+            let Step { name, bytes, action } = &*recording.steps[index];
+            let result = match action {
+                // SAFETY: the op was checked when it was recorded, the graph owns its memory, and that is claimed.
+                Action::Op(op) => unsafe { turn.run(name, &mut { **op }) },
+                Action::Other(work) => turn.timed(|| Label::of_bytes(name, *bytes), || turn.call(&**work)),
+            };
+            result.map_err(|error| error.during(name))
+        })
+    }
+}
+
+impl Native {
+    fn new(queue: &Queue, recording: &Recording) -> Result<Self> {
+        let device = &queue.device;
+        let fault = Allocation::pooled(device, MemoryKind::Device, Call::FLAG_BYTES, None)?;
+        queue.turn(|turn| turn.lower_flag(&fault))?;
+        let actions = || recording.steps.iter().map(|step| &step.action);
+        let ops = || actions().filter_map(|action| if let Action::Op(op) = action { Some(op) } else { None });
+        let scratch = Scratch { device, spare: RefCell::default(), taken: RefCell::default() };
+
+        let graph = device.with_capture_stream(|stream| {
+            ops().try_for_each(|op| stream.prepare(op))?;
+            let mut body = || {
+                recording.steps.iter().try_for_each(|step| {
+                    let call = Call::new(stream, &scratch, fault.memory());
+                    let result = match &step.action {
+                        // SAFETY: the op was checked when it was recorded, and each launch claims its memory.
+                        Action::Op(op) => unsafe { call.run(&mut { **op }) },
+                        Action::Other(work) => work(&call),
+                    };
+                    scratch.spare.borrow_mut().append(&mut scratch.taken.borrow_mut());
+                    result.map_err(|error| error.during(&step.name))
+                })
+            };
+            // SAFETY: this stream is kept for captures, and the steps are of the kinds that one may hold.
+            unsafe { stream.capture(&mut body) }
+        })?;
+
+        let own = scratch.spare.into_inner().into_iter().chain([fault.clone()]).map(|allocation| (allocation, true));
+        let mut uses: Vec<_> = recording.uses().map(|used| (used.allocation.clone(), used.write)).chain(own).collect();
+        uses.sort_by_key(|(allocation, _)| allocation.address());
+        Ok(Self { graph, fault, may_fault: ops().any(|op| op.may_fault()), uses })
+    }
+
+    fn launch(&self, queue: &Queue) -> Result<()> {
+        queue.turn(|turn| {
+            turn.claim(self.uses.iter().map(|(allocation, write)| Use { allocation, write: *write }))?;
+            if self.may_fault {
+                turn.watch(&self.fault);
+            }
+            // SAFETY: the stream is of the graph's device, and all the memory that was captured is claimed.
+            unsafe { self.graph.launch(turn.raw()) }
+        })
+    }
+}
+
+/// Scratch memory during a backend's capture. Steps run in order, so each may reuse what earlier ones had.
+struct Scratch<'a> {
+    device: &'a Device,
+    spare: RefCell<Vec<SharedAllocation>>,
+    taken: RefCell<Vec<SharedAllocation>>,
+}
+
+// SAFETY: an allocation is given once a step, and the graph comes to own all of them.
+unsafe impl MemPool for Scratch<'_> {
+    fn take(&self, bytes: usize) -> Result<Memory> {
+        let mut spare = self.spare.borrow_mut();
+        let allocation = match best_fit(spare.iter(), bytes) {
+            Some(allocation) => allocation.clone(),
+            None => Allocation::pooled(self.device, MemoryKind::Device, bytes, None)?,
+        };
+        spare.retain(|other| *other != allocation);
+        let memory = allocation.memory();
+        self.taken.borrow_mut().push(allocation);
+        Ok(memory)
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Graph({} steps on {})", self.recording.steps.len(), self.device.id())
+    }
+}

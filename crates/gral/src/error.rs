@@ -56,11 +56,18 @@ impl fmt::Display for ErrorKind {
 }
 
 /// A failure: a neutral [kind](Error::kind), a message for people, and the vendor's code if there is one.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[error("{}", .0.message)]
 pub struct Error(Box<Details>);
 
-#[derive(Clone, Debug)]
+/// The message, since this is what `fn main() -> gral::Result<()>` and `unwrap` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[derive(Clone)]
 struct Details {
     kind: ErrorKind,
     message: String,

@@ -96,7 +96,7 @@ pub enum Activation {
     Relu,
     /// The hyperbolic tangent.
     Tanh,
-    /// x, clamped between 0 and this ceiling. Its gradient is 0 at both ends.
+    /// x, clamped between 0 and this ceiling, which must not be negative or NaN. Its gradient is 0 at both ends.
     ClippedRelu(f32),
     /// x if it is positive, else this factor times eˣ − 1.
     Elu(f32),

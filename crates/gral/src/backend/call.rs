@@ -1,9 +1,10 @@
 //! The way from an op to whoever runs it.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use super::coalesce::coalesce;
 use super::lower::lower;
+use super::strided_table::bypass_strided_table;
 use super::{Access, CopyOp, Memory, Op, Outcome, Stream, Tensor};
 use crate::{DType, Error, ErrorKind, Result};
 
@@ -25,6 +26,8 @@ pub struct Call<'a> {
     /// What a library last got to work in, and its size.
     #[cfg_attr(not(any(feature = "cuda", feature = "rocm")), allow(dead_code))]
     workspace: Cell<Option<(Memory, usize)>>,
+    /// Present while the profiler is on.
+    routes: Option<&'a RefCell<Vec<&'static str>>>,
 }
 
 impl<'a> Call<'a> {
@@ -38,7 +41,29 @@ impl<'a> Call<'a> {
     /// `fault` is the [fault flag](Self::fault), followed by the [counters](Self::counters).
     #[inline]
     pub fn new(stream: &'a dyn Stream, pool: &'a dyn MemPool, fault: Memory) -> Self {
-        Self { stream, pool, fault, workspace: Cell::new(None) }
+        Self { stream, pool, fault, workspace: Cell::new(None), routes: None }
+    }
+
+    /// Has the names that [`note_route`](Self::note_route) gets added to `routes`.
+    #[inline]
+    pub(crate) fn noting_routes(self, routes: Option<&'a RefCell<Vec<&'static str>>>) -> Self {
+        Self { routes, ..self }
+    }
+
+    /// Tells the profiler what serves the op: a library or a kernel. An op in several steps may name several. While the
+    /// profiler is off this costs one branch.
+    #[inline]
+    pub fn note_route(&self, route: &'static str) {
+        #[cold]
+        fn note(routes: &mut Vec<&'static str>, route: &'static str) {
+            if !routes.contains(&route) {
+                routes.push(route);
+            }
+        }
+
+        if let Some(routes) = self.routes {
+            note(&mut routes.borrow_mut(), route);
+        }
     }
 
     /// The stream that the op is queued on.
@@ -114,6 +139,11 @@ impl<'a> Call<'a> {
     /// Runs an op with contiguous stand-ins for the tensors that lack their forms.
     #[cold]
     unsafe fn stage(&self, op: &mut Op) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        if unsafe { bypass_strided_table(op, self)? } == Outcome::Done {
+            return Ok(());
+        }
+        self.note_route("staged");
         let mut misfits = Vec::new();
         op.for_each_tensor(|tensor, access, form| {
             if !tensor.has_form(form) {
@@ -156,6 +186,7 @@ impl<'a> Call<'a> {
         unsafe {
             let outcome = match op {
                 Op::Copy(CopyOp { x, y }) if x.dtype == y.dtype && x.is_contiguous() && y.is_contiguous() => {
+                    self.note_route("memcpy");
                     return stream.copy(y.memory, x.memory, y.len() * y.dtype.size()).map(|()| Outcome::Done);
                 }
                 Op::Gemm(gemm) => stream.blas().map_or(Ok(Outcome::Declined), |blas| blas.gemm(gemm, self))?,

@@ -22,6 +22,7 @@ mod lower;
 mod op;
 mod reshape;
 mod runtime;
+mod strided_table;
 mod tensor;
 
 pub use call::{Call, MemPool};

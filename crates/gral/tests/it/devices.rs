@@ -48,6 +48,8 @@ fn every_backend_is_accounted_for() -> Outcome {
     refused(Device::open("cpu:1"), Unavailable, "1 device");
     refused(Device::open("cpu:x"), InvalidArgument, "cpu:x");
     refused(Device::open("abacus"), InvalidArgument, "cpu");
+    // This is how `main` prints the error that it returns.
+    assert_eq!(format!("{:?}", Device::open("cpu:x").unwrap_err()), "`cpu:x` is no device id like `cuda:0`");
     Ok(())
 }
 

@@ -13,11 +13,13 @@ mod graphs;
 mod kernels;
 mod memory;
 mod misuse;
+mod numbers;
 mod ordering;
 mod plugins;
 mod profile;
 mod programs;
 mod support;
+mod tables;
 mod views;
 
 /// The tests that run on each target.
@@ -31,7 +33,9 @@ fn cases() -> Vec<support::Case> {
         kernels::cases(),
         memory::cases(),
         misuse::cases(),
+        numbers::cases(),
         programs::cases(),
+        tables::cases(),
     ]
     .concat()
 }

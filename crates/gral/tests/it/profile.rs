@@ -82,9 +82,14 @@ fn products_have_their_sizes() -> Outcome {
     let summary = profile::summary();
     let row = &summary.rows[0];
     assert_eq!((&*row.op, &*row.shape), ("gemm", "f32 m=2 n=3 k=4 batch=5"));
+    assert_eq!(row.route, stream.device().properties().driver);
     let amounts = [row.flops_per_second(), row.bytes_per_second()].map(|rate| rate.unwrap() * row.total.as_secs_f64());
     assert_eq!(amounts.map(f64::round), [240.0, 520.0]);
     assert!(summary.to_string().lines().nth(1).unwrap().ends_with("batch=5"));
+
+    profile::reset();
+    stream.softmax(b.view([5, 12])?.step_by(1, 2)?, 1, c.view_mut([5, 6])?, Default::default())?;
+    assert!(profile::summary().to_string().contains(&format!("staged + {}", row.route)));
     Ok(())
 }
 
@@ -113,6 +118,7 @@ fn variables_turn_it_on() -> Outcome {
     let printed = run("trace.json")?;
     assert!(printed.contains("GB/s") && printed.contains("f32[77]"), "{printed}");
     assert_eq!(slices("trace.json")?[0]["args"]["shape"], "f32[77]");
+    assert_eq!(slices("trace.json")?[0]["args"]["route"], *Device::open("cpu")?.properties().driver);
     assert!(run("absent/trace.json")?.contains("GRAL_TRACE: cannot write"));
     Ok(())
 }

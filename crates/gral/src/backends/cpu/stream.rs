@@ -83,6 +83,7 @@ unsafe impl Stream for CpuStream {
 // SAFETY: each op touches only its tensors' elements and its scratch memory, and checks indices before it follows them.
 unsafe impl Kernels for CpuStream {
     unsafe fn execute(&self, op: &Op, call: &Call<'_>) -> Result<Outcome> {
+        call.note_route(super::simd::Level::current().name());
         // SAFETY: passed on to the caller.
         unsafe {
             match op {

@@ -39,6 +39,7 @@ unsafe impl Blas for VendorStream {
                 return Ok(Outcome::Declined);
             }
         }
+        call.note_route(super::LIBRARIES[0]);
         Ok(Outcome::Done)
     }
 }

@@ -18,7 +18,7 @@ fn matrices<'a>(buffer: &'a cl::Buffer, tensor: &Tensor) -> Option<Matrix<'a>> {
 
 // SAFETY: CLBlast touches only the matrices' elements, and temporary buffers of its own.
 unsafe impl Blas for OpenClStream {
-    unsafe fn gemm(&self, op: &GemmOp, _: &Call<'_>) -> Result<Outcome> {
+    unsafe fn gemm(&self, op: &GemmOp, call: &Call<'_>) -> Result<Outcome> {
         let ([outer, inner, m, k], [n]) = (op.a.dims(), op.b.dims());
         // CLBlast has one batch axis. The portable kernel takes both in one launch.
         if op.a.dtype != DType::F32 || outer != 1 || self.beyond_clblast.load(Relaxed) || gral_clblast::load().is_err()
@@ -32,7 +32,10 @@ unsafe impl Blas for OpenClStream {
             return Ok(Outcome::Declined);
         };
         match Gemm::new(m, n, k).alpha(op.alpha).beta(op.beta).batch(inner).run(&self.queue, a, b, c) {
-            Ok(()) => Ok(Outcome::Done),
+            Ok(()) => {
+                call.note_route("CLBlast");
+                Ok(Outcome::Done)
+            }
             // CLBlast finds that a product is beyond it, or beyond the device, before it writes to `c`.
             Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Unavailable) => {
                 self.beyond_clblast.fetch_or(error.vendor_code().is_some(), Relaxed);

@@ -41,6 +41,7 @@ unsafe impl Dnn for VendorStream {
     unsafe fn execute(&self, op: &Op, call: &Call<'_>) -> Result<Outcome> {
         let Some(staging) = Staging::new(op) else { return Ok(Outcome::Declined) };
         let Some(plan) = self.plan(op, &staging)? else { return Ok(Outcome::Declined) };
+        call.note_route(super::LIBRARIES[1]);
         let fused = match op {
             Op::Conv(op) if op.bias.is_some() || op.residual.is_some() || op.relu => Some(op),
             _ => None,

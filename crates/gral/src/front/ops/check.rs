@@ -1,9 +1,9 @@
 //! Checks that many ops share. Each takes the argument's name, for the message.
 
-use crate::backend::{Axis, FillOp, Tensor};
+use crate::backend::{Axis, BinaryOp, FillOp, Input, Tensor};
 use crate::error::{ensure, invalid};
 use crate::front::stream::Job;
-use crate::{DType, Result, Scalar};
+use crate::{Binary, DType, Result, Scalar};
 
 #[inline]
 pub(super) fn float(name: &str, tensor: &Tensor) -> Result<()> {
@@ -70,4 +70,15 @@ pub(super) fn into_memory_order(model: Tensor, tensors: &mut [&mut Tensor], axis
 pub(super) unsafe fn fill(job: &Job<'_>, value: impl Into<Scalar>, y: Tensor) -> Result<()> {
     // SAFETY: a fill has no other condition.
     if y.is_empty() { Ok(()) } else { unsafe { job.submit(FillOp { value: value.into(), y }) } }
+}
+
+/// `y = beta · y`: what is left of `alpha · x + beta · y` without its first term. With `beta` 0, `y` is not read.
+///
+/// # Safety
+///
+/// `y` came from [`Job::write`], and is of a float type.
+pub(super) unsafe fn scale(job: &Job<'_>, beta: f32, y: Tensor) -> Result<()> {
+    let product = BinaryOp { function: Binary::Mul, a: Input::Tensor(y), b: Input::Scalar(beta.into()), y };
+    // SAFETY: the only input is the output itself.
+    unsafe { if beta == 0.0 || y.is_empty() { fill(job, 0, y) } else { job.submit(product) } }
 }

@@ -7,7 +7,7 @@ use crate::backend::{
 };
 use crate::error::{ensure, invalid};
 use crate::front::stream::Job;
-use crate::{Activation, Binary, Compare, DType, Operand, Result, Scalar, Stream, Unary, View, ViewMut};
+use crate::{Activation, Binary, Compare, DType, Operand, Result, Scalar, Stream, Unary, View, ViewMut, bf16, f16};
 
 impl<'a> Job<'a> {
     /// An input of type `dtype`, broadcast to `y`.
@@ -76,6 +76,23 @@ fn suit(name: &str, value: Scalar, dtype: DType) -> Result<Scalar> {
     }
 }
 
+/// A number as `fill` would store it in a float tensor, so that the two compare equal.
+fn as_stored(input: Input, dtype: DType) -> Input {
+    match (input, dtype) {
+        (Input::Scalar(value), DType::F16) => Input::Scalar(f16::from_f32(value.to_f32()).into()),
+        (Input::Scalar(value), DType::BF16) => Input::Scalar(bf16::from_f32(value.to_f32()).into()),
+        _ => input,
+    }
+}
+
+/// A clamp to an empty range has no one answer, so it is refused.
+fn check_activation(function: Activation) -> Result<Activation> {
+    let Activation::ClippedRelu(ceiling) = function else { return Ok(function) };
+    ensure!(ceiling >= 0.0, "the ceiling of ClippedRelu is {ceiling}, and must be 0 or more");
+    // Devices disagree on which of 0 and −0 is the lesser.
+    Ok(Activation::ClippedRelu(ceiling.abs()))
+}
+
 impl Stream {
     /// `y = function(x)`, for floats.
     #[inline]
@@ -135,7 +152,8 @@ impl Stream {
         })
     }
 
-    /// `y`, of u8, is 1 where the comparison holds and 0 elsewhere. One of the inputs may be a number.
+    /// `y`, of u8, is 1 where the comparison holds and 0 elsewhere. One of the inputs may be a number, which is
+    /// first rounded to the other's float type, as by [`fill`](Self::fill).
     pub fn compare<'a>(
         &'a self,
         function: Compare,
@@ -153,6 +171,7 @@ impl Stream {
                 _ => return Err(invalid!("a or b must be a tensor")),
             };
             let (a, b) = (job.input("a", a, dtype, &y)?, job.input("b", b, dtype, &y)?);
+            let (a, b) = (as_stored(a, dtype), as_stored(b, dtype));
             // SAFETY: the inputs have one type, one is a tensor, and the output is u8.
             unsafe { job.map(&y, CompareOp { function, a, b, y }) }
         })
@@ -205,7 +224,7 @@ impl Stream {
         })
     }
 
-    /// `y = alpha · x + beta · y`, for floats. With `beta` 0, `y` is not read.
+    /// `y = alpha · x + beta · y`, for floats. With `alpha` 0, `x` is not read, and with `beta` 0, `y` is not.
     pub fn add_tensor<'a>(
         &'a self,
         alpha: f32,
@@ -218,7 +237,9 @@ impl Stream {
             check::float("y", &y)?;
             let x = job.spread("x", x.into().into(), y.dtype, &y)?;
             // SAFETY: both have one float type.
-            unsafe { job.map(&y, AxpbyOp { alpha, beta, x, y }) }
+            unsafe {
+                if alpha == 0.0 { check::scale(job, beta, y) } else { job.map(&y, AxpbyOp { alpha, beta, x, y }) }
+            }
         })
     }
 
@@ -230,6 +251,7 @@ impl Stream {
         y: impl Into<ViewMut<'a>>,
     ) -> Result<()> {
         self.job("activation", |job| {
+            let function = check_activation(function)?;
             let y = job.write(y)?;
             check::float("y", &y)?;
             let x = job.spread("x", x.into(), y.dtype, &y)?;
@@ -248,6 +270,7 @@ impl Stream {
         dx: impl Into<ViewMut<'a>>,
     ) -> Result<()> {
         self.job("activation_backward", |job| {
+            let function = check_activation(function)?;
             let dx = job.write(dx)?;
             check::float("dx", &dx)?;
             let mut spread = |name, operand| job.spread(name, operand, dx.dtype, &dx);

@@ -1,10 +1,10 @@
 //! Matrix products.
 
 use super::{Borrows, check};
-use crate::backend::{BinaryOp, GemmOp, GemvOp, Input, MAX_RANK, Tensor};
+use crate::backend::{GemmOp, GemvOp, MAX_RANK, Tensor};
 use crate::error::ensure;
 use crate::front::stream::Job;
-use crate::{Binary, DType, Result, Stream, View, ViewMut};
+use crate::{DType, Result, Stream, View, ViewMut};
 
 /// Options of [`Stream::gemm`].
 #[derive(Debug)]
@@ -23,7 +23,7 @@ impl Default for Gemm<'_> {
 }
 
 impl Gemm<'_> {
-    /// The factor of the product. The default is 1.
+    /// The factor of the product. The default is 1. With 0, as in BLAS, `a` and `b` are not read.
     pub fn alpha(self, alpha: f32) -> Self {
         Self { alpha, ..self }
     }
@@ -83,12 +83,8 @@ unsafe fn gemm(job: &Job<'_>, a: Tensor, b: Tensor, c: Tensor, options: &Gemm<'_
 
     // SAFETY: the shapes and types are checked, and each op gets parts of `a`, `b` and `c` that fit each other.
     unsafe {
-        if c.is_empty() || (k == 0 && beta == 0.0) {
-            return check::fill(job, 0, c);
-        }
-        if k == 0 {
-            let (a, b) = (Input::Tensor(c), Input::Scalar(beta.into()));
-            return job.submit(BinaryOp { function: Binary::Mul, a, b, y: c });
+        if c.is_empty() || k == 0 || alpha == 0.0 {
+            return check::scale(job, beta, c);
         }
         if let Some([a, x, y]) = vector {
             let (a, x, y) = (a.reshape(&a.dims::<2>())?, x.reshape(&[k])?, y.reshape(&[m * n])?);

@@ -5,6 +5,8 @@ use crate::backend::{Access, Op, Tensor, Weights};
 pub(crate) struct Label {
     pub(super) op: String,
     pub(super) shape: String,
+    /// What served it, once it has been queued.
+    pub(super) route: String,
     /// The least that it reads plus the least that it writes.
     pub(super) bytes: f64,
     /// Counted for products alone.
@@ -15,7 +17,7 @@ impl Label {
     /// For work that is no op.
     #[cold]
     pub(crate) fn of_bytes(name: &str, bytes: usize) -> Self {
-        Self { op: name.into(), shape: format!("{bytes} bytes"), bytes: bytes as f64, flops: 0.0 }
+        Self { op: name.into(), shape: format!("{bytes} bytes"), route: String::new(), bytes: bytes as f64, flops: 0.0 }
     }
 
     #[cold]
@@ -28,7 +30,7 @@ impl Label {
         shapes.dedup();
         let (shape, flops) = product(op).unwrap_or_else(|| (shapes.join(" "), 0.0));
         let op_name = function(op).map_or_else(|| name.into(), |function| format!("{name} {function}"));
-        Self { op: op_name, shape, bytes: exact_bytes(op, bytes), flops }
+        Self { op: op_name, shape, route: String::new(), bytes: exact_bytes(op, bytes), flops }
     }
 }
 

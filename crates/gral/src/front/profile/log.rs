@@ -1,5 +1,6 @@
 //! Pairs of events that wait to be read, and the totals of those that were.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -33,8 +34,8 @@ static HAS_PENDING: AtomicBool = AtomicBool::new(false);
 pub(super) struct Log {
     pub(super) summing: bool,
     pub(super) trace: Option<Trace>,
-    /// By device, op and shape.
-    pub(super) rows: BTreeMap<[String; 3], Row>,
+    /// By device, op, shape and route.
+    pub(super) rows: BTreeMap<[String; 4], Row>,
     pending: Vec<Sample>,
     next_sweep: usize,
     /// The latest of each device.
@@ -50,7 +51,7 @@ struct Anchor {
 }
 
 /// The first of a piece of work's two events.
-pub(crate) struct Timer(Box<Started>);
+pub(crate) struct Timer(Box<Started>, RefCell<Vec<&'static str>>);
 
 struct Started {
     label: Label,
@@ -76,12 +77,18 @@ impl Timer {
             let mut log = LOG.lock();
             (log.summing, log.anchor(&queue.timeline.runtime).ok().flatten())
         };
-        Some(Self(Box::new(Started { label, event: queue.raw.record(true).ok()?, summed, anchor })))
+        Some(Self(Box::new(Started { label, event: queue.raw.record(true).ok()?, summed, anchor }), RefCell::default()))
+    }
+
+    /// Where the backend notes what serves the work.
+    pub(crate) fn routes(&self) -> &RefCell<Vec<&'static str>> {
+        &self.1
     }
 
     #[cold]
-    pub(crate) fn stop(self, queue: &Queue) {
+    pub(crate) fn stop(mut self, queue: &Queue) {
         let Ok(end) = queue.raw.record(true) else { return };
+        self.0.label.route = self.1.get_mut().join(" + ");
         let mut log = LOG.lock();
         log.pending.push(Sample {
             start: self.0,
@@ -141,7 +148,7 @@ impl Log {
         let Started { label, event, summed, anchor } = &*sample.start;
         let time = sample.end.elapsed_since(&**event)?;
         if *summed {
-            let key = [sample.device.clone(), label.op.clone(), label.shape.clone()];
+            let key = [sample.device.clone(), label.op.clone(), label.shape.clone(), label.route.clone()];
             self.rows.entry(key).or_insert_with_key(Row::new).add(label, time);
         }
         if let (Some(trace), Some(anchor)) = (&mut self.trace, anchor) {

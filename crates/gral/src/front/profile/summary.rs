@@ -10,7 +10,7 @@ use super::Label;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Summary {
-    /// One for each device, op and shape, with the most time first.
+    /// One for each device, op, shape and route, with the most time first.
     pub rows: Vec<Row>,
 }
 
@@ -24,6 +24,9 @@ pub struct Row {
     pub op: String,
     /// The tensors' types and shapes, or for a product such as `f32 m=2 n=3 k=4 batch=1`.
     pub shape: String,
+    /// What served it: a library or kernels, joined by ` + `, after `staged` if a tensor had to be copied for its
+    /// strides. It is empty if the backend names none. The names differ between releases.
+    pub route: String,
     /// How often it ran.
     pub calls: u64,
     /// The device's time for all of those.
@@ -40,9 +43,9 @@ impl Summary {
 }
 
 impl Row {
-    pub(super) fn new(key: &[String; 3]) -> Self {
-        let [device, op, shape] = key.clone();
-        Self { device, op, shape, calls: 0, total: Duration::ZERO, bytes: 0.0, flops: 0.0 }
+    pub(super) fn new(key: &[String; 4]) -> Self {
+        let [device, op, shape, route] = key.clone();
+        Self { device, op, shape, route, calls: 0, total: Duration::ZERO, bytes: 0.0, flops: 0.0 }
     }
 
     pub(super) fn add(&mut self, label: &Label, time: Duration) {
@@ -76,19 +79,21 @@ impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let width = |of: fn(&Row) -> usize| self.rows.iter().map(of).max().unwrap_or(0).max("device".len());
         let (devices, ops) = (width(|row| row.device.len()), width(|row| row.op.len()));
-        let mut line = |[device, op, calls, total, mean, bytes, flops, shape]: [&str; 8]| {
+        let routes = width(|row| row.route.len());
+        let mut line = |[device, op, calls, total, mean, bytes, flops, route, shape]: [&str; 9]| {
             writeln!(
                 f,
-                "{device:devices$}  {op:ops$} {calls:>8} {total:>11} {mean:>10} {bytes:>8} {flops:>10}  {shape}"
+                "{device:devices$}  {op:ops$} {calls:>8} {total:>11} {mean:>10} {bytes:>8} {flops:>10}  \
+                 {route:routes$}  {shape}"
             )
         };
-        line(["device", "op", "calls", "total ms", "mean µs", "GB/s", "GFLOP/s", "shape"])?;
+        line(["device", "op", "calls", "total ms", "mean µs", "GB/s", "GFLOP/s", "route", "shape"])?;
         let billions = |rate: Option<f64>| rate.map_or_else(|| "-".into(), |rate| format!("{:.1}", rate / 1e9));
         self.rows.iter().try_for_each(|row| {
             let total = format!("{:.3}", row.total.as_secs_f64() * 1e3);
             let mean = format!("{:.1}", row.mean().as_secs_f64() * 1e6);
             let (bytes, flops) = (billions(row.bytes_per_second()), billions(row.flops_per_second()));
-            line([&row.device, &row.op, &row.calls.to_string(), &total, &mean, &bytes, &flops, &row.shape])
+            line([&row.device, &row.op, &row.calls.to_string(), &total, &mean, &bytes, &flops, &row.route, &row.shape])
         })
     }
 }

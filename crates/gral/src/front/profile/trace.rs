@@ -58,10 +58,10 @@ impl Trace {
             self.streams.insert(place, stream);
             self.name("thread_name", &track, &format!("stream {stream}"));
         }
-        let (name, shape) = (quoted(&label.op), quoted(&label.shape));
+        let [name, shape, route] = [&label.op, &label.shape, &label.route].map(|text| quoted(text));
         let [start, length] = [start, length].map(|time| time.as_nanos() as f64 / 1e3);
         self.event(&format!(
-            r#""ph":"X","name":{name},{track},"ts":{start},"dur":{length},"args":{{"shape":{shape}}}"#
+            r#""ph":"X","name":{name},{track},"ts":{start},"dur":{length},"args":{{"shape":{shape},"route":{route}}}"#
         ));
     }
 

@@ -243,7 +243,12 @@ impl Turn<'_> {
     /// Gives `work` a call whose scratch memory goes back to the pool afterwards. That ends the turn's work.
     #[inline]
     pub(crate) fn call<T>(&self, work: impl FnOnce(&Call<'_>) -> Result<T>) -> Result<T> {
-        let result = work(&Call::new(self.raw(), self, self.queue.fault.memory()));
+        self.call_with(Call::new(self.raw(), self, self.queue.fault.memory()), work)
+    }
+
+    #[inline]
+    fn call_with<T>(&self, call: Call<'_>, work: impl FnOnce(&Call<'_>) -> Result<T>) -> Result<T> {
+        let result = work(&call);
         // The pool may free the scratch memory, and waits for this tick to do so.
         self.queue.timeline.set_queued(self.tick);
         let scratch = &mut self.state.borrow_mut().scratch;
@@ -275,8 +280,9 @@ impl Turn<'_> {
             self.watch(&self.queue.fault);
         }
         let timer = if profile::is_on() { profile::Timer::start(self.queue, Label::of_op(name, op)) } else { None };
+        let call = Call::new(self.raw(), self, self.queue.fault.memory());
         // SAFETY: passed on to the caller.
-        self.call(|call| unsafe { call.run(op) })?;
+        self.call_with(call.noting_routes(timer.as_ref().map(profile::Timer::routes)), |call| unsafe { call.run(op) })?;
         if let Some(timer) = timer {
             timer.stop(self.queue);
         }

@@ -1,0 +1,111 @@
+//! Lookups in strided tables, which give what a dense table gives and do not copy it.
+
+use gral::ErrorKind::OutOfRange;
+use gral::{Attention, Buffer, MemoryKind, Rope, Stream, View};
+use gral_testing::Outcome;
+
+use crate::support::{Case, Target, ramp, refused};
+
+pub fn cases() -> Vec<Case> {
+    crate::cases![strided_tables_are_not_copied, interleaved_angles_are_not_copied]
+}
+
+const LEN: usize = 1 << 18;
+
+/// The shape and strides of each table, and the axis that the indices go along.
+const TABLES: [(&[usize], &[usize], usize); 8] = [
+    (&[1000, 64], &[192, 1], 0),
+    (&[1000, 60], &[100, 1], 0),
+    (&[1000, 65], &[1, 1000], 0),
+    (&[70_000], &[3], 0),
+    (&[3, 900, 1, 5, 4], &[70_001, 40, 7, 8, 1], 1),
+    (&[30, 2000], &[4001, 2], 1),
+    (&[2, 3, 1000, 16], &[16, 32, 96, 1], 2),
+    (&[2000, 32], &[0, 1], 0),
+];
+
+/// The scratch memory that `work` takes, and what the wait after it says.
+fn scratch_bytes(stream: &Stream, work: impl FnOnce() -> gral::Result<()>) -> Outcome<(usize, gral::Result<()>)> {
+    let pool = stream.device().memory_pool(MemoryKind::Device);
+    pool.drain();
+    pool.reset_peak();
+    work()?;
+    Ok((pool.stats().peak_bytes - pool.stats().live_bytes, stream.synchronize()))
+}
+
+fn dense(stream: &Stream, view: View<'_>) -> Outcome<Buffer<i32>> {
+    let mut copy = stream.alloc(view.len())?;
+    stream.copy(view, copy.view_mut(view.shape())?)?;
+    Ok(copy)
+}
+
+fn strided_tables_are_not_copied(target: Target) -> Outcome {
+    let stream = target.private()?.stream()?;
+    for (shape, strides, axis) in TABLES {
+        let len = shape[axis] as i64;
+        for (indices, is_bad) in [([len - 1, 0, 7, 7], false), ([len, -1, 1 << 62, 3], true)] {
+            let check = |op: &str, (bytes, waited): (usize, gral::Result<()>), table: usize| {
+                assert!(bytes < table, "{op} took {bytes} bytes for {shape:?} by {strides:?}");
+                if is_bad { refused(waited, OutOfRange, "index") } else { waited.unwrap() }
+            };
+            let (mut memory, indices) = (stream.upload(&ramp(LEN))?, stream.upload(&indices)?);
+            let x = memory.view_strided(5, shape, strides)?;
+            let (mut copy, table_len, mut picked) = (dense(&stream, x)?, x.len(), shape.to_vec());
+            picked[axis] = 4;
+            let mut y = stream.alloc::<i32>(picked.iter().product())?;
+            let _ =
+                stream.index_select(copy.view(shape)?, axis, &indices, y.view_mut(&picked)?).and(stream.synchronize());
+            let expected = stream.download(&y)?;
+
+            stream.fill(-7, &mut y)?;
+            let select = || stream.index_select(x, axis, &indices, y.view_mut(&picked)?);
+            check("index_select", scratch_bytes(&stream, select)?, table_len);
+            assert_eq!(stream.download(&y)?, expected, "{shape:?}");
+
+            let each: Vec<_> = (0..shape.len()).map(|at| if at == axis { 4 } else { 1 }).collect();
+            stream.fill(-7, &mut y)?;
+            let take = || stream.take_along(x, axis, indices.view(&each)?, y.view_mut(&picked)?);
+            check("take_along", scratch_bytes(&stream, take)?, table_len);
+            assert_eq!(stream.download(&y)?, expected, "{shape:?}");
+
+            if strides.contains(&0) {
+                continue;
+            }
+            let _ = stream.index_add(y.view(&picked)?, axis, &indices, copy.view_mut(shape)?).and(stream.synchronize());
+            let mut expected = stream.upload(&ramp(LEN))?;
+            stream.copy(copy.view(shape)?, expected.view_strided_mut(5, shape, strides)?)?;
+            let add =
+                || stream.index_add(y.view(&picked)?, axis, &indices, memory.view_strided_mut(5, shape, strides)?);
+            check("index_add", scratch_bytes(&stream, add)?, table_len);
+            assert!(stream.download(&memory)? == stream.download(&expected)?, "{shape:?}");
+        }
+    }
+    Ok(())
+}
+
+fn interleaved_angles_are_not_copied(target: Target) -> Outcome {
+    let stream = target.private()?.stream()?;
+    let (rows, shape) = (16_384, [2, 3, 1, 8]);
+    let floats = |len: usize| stream.upload(&(0..len).map(|i| (i % 251) as f32 / 256.0).collect::<Vec<_>>());
+    let (pairs, x, mut packed) = (floats(rows * 8)?, floats(48)?, stream.alloc::<f32>(rows * 8)?);
+    let strided = pairs.view([rows, 4, 2])?.permute([2, 0, 1])?;
+    stream.copy(strided, packed.view_mut([2, rows, 4])?)?;
+    let (positions, lengths) = (stream.upload(&[9, 16_383, 0, 5, 5, 77])?, stream.upload(&[4, 3])?);
+
+    let mut results = Vec::new();
+    for tables in [packed.view([2, rows, 4])?, strided] {
+        let (rope, x) = (Rope::new(tables.select(0, 0)?, tables.select(0, 1)?), x.view(shape)?);
+        let (mut y, mut k, mut v) = (stream.zeros::<f32>(3 * 48)?, stream.zeros::<f32>(64)?, stream.zeros::<f32>(64)?);
+        let (bytes, waited) = scratch_bytes(&stream, || {
+            stream.rope(x, y.view_at_mut(0, shape)?, rope)?;
+            stream.rope(x, y.view_at_mut(48, shape)?, rope.positions(positions.view([2, 3])?))?;
+            let caches = (k.view_mut([2, 4, 1, 8])?, v.view_mut([2, 4, 1, 8])?);
+            let options = Attention::causal().lengths(&lengths).rope(rope);
+            stream.append_attention(x, (x, x), caches, y.view_at_mut(96, shape)?, options)
+        })?;
+        assert!(waited.is_ok() && bytes < rows * 4, "{bytes} bytes");
+        results.push([stream.download(&y)?, stream.download(&k)?].concat());
+    }
+    assert!(results[0].iter().zip(&results[1]).all(|(dense, strided)| (dense - strided).abs() < 1e-5));
+    Ok(())
+}

@@ -61,6 +61,12 @@ pub fn use_stand_in(command: &mut Command) -> Outcome {
     Ok(())
 }
 
+/// Makes `command` show what blocks share by mistake: they run in `orders`, on devices as wide as an MI210, so that
+/// kernels split their work as they would there, and gral fills its scratch memory with NaNs.
+pub fn disorder(command: &mut Command, orders: &str) {
+    command.env("GRAL_STANDIN_ORDER", orders).env("GRAL_STANDIN_UNITS", "104").env("GRAL_POISON_SCRATCH", "1");
+}
+
 /// Runs each test on the stand-in, in a process of its own.
 pub fn on_stand_in(tests: Vec<Test>) -> Vec<Test> {
     tests.into_iter().map(|test| test.needs(&STAND_IN).isolated(|child| use_stand_in(child.command()))).collect()

@@ -1,12 +1,18 @@
 //! The way from an op to whoever runs it.
 
 use std::cell::{Cell, RefCell};
+use std::sync::LazyLock;
 
 use super::coalesce::coalesce;
 use super::lower::lower;
 use super::strided_table::bypass_strided_table;
 use super::{Access, CopyOp, Memory, Op, Outcome, Stream, Tensor};
 use crate::{DType, Error, ErrorKind, Result};
+
+/// Whether scratch memory is filled with NaNs as it is handed out, so that a check shows any read of what the op has
+/// not written. The pool would otherwise give zeros, or the same op's values from its last run.
+static POISONS_SCRATCH: LazyLock<bool> =
+    LazyLock::new(|| std::env::var_os("GRAL_POISON_SCRATCH").is_some_and(|value| !value.is_empty() && value != "0"));
 
 /// A source of scratch memory.
 ///
@@ -88,7 +94,12 @@ impl<'a> Call<'a> {
 
     /// Device memory for this op alone, aligned to 256 bytes, with unspecified values. It works inside a capture.
     pub fn scratch(&self, bytes: usize) -> Result<Memory> {
-        self.pool.take(bytes)
+        let memory = self.pool.take(bytes)?;
+        if *POISONS_SCRATCH && bytes > 0 {
+            // SAFETY: the pool has just given these bytes to this stream's op.
+            unsafe { self.stream.set(memory, 0xFF, bytes) }?;
+        }
+        Ok(memory)
     }
 
     /// As [`scratch`](Self::scratch), for one call of a library. The op's later calls get the same memory, if it is enough.

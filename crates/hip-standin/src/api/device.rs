@@ -7,8 +7,6 @@ use crate::kernel::{MAX_SHARED_BYTES, MAX_THREADS};
 use crate::machine::memory::CAPACITY;
 use crate::machine::{CURRENT_DEVICE, DEVICES, Device, device_index};
 
-pub(super) const COMPUTE_UNITS: c_int = 4;
-
 #[unsafe(no_mangle)]
 extern "C" fn hipInit(_flags: c_uint) -> hipError_t {
     call("hipInit", |_| Ok(()))
@@ -67,7 +65,7 @@ fn properties(device: &Device, index: usize) -> hipDeviceProp_tR0600 {
     it.maxThreadsDim = [MAX_THREADS as c_int; 3];
     it.maxThreadsPerMultiProcessor = 2048;
     it.maxGridSize = [c_int::MAX, 65536, 65536];
-    it.multiProcessorCount = COMPUTE_UNITS;
+    it.multiProcessorCount = device.compute_units;
     it.l2CacheSize = 1 << 20;
     it.clockRate = 1_000_000;
     it.pciBusID = index as c_int + 1;

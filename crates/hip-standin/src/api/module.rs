@@ -3,7 +3,6 @@ use std::sync::Arc;
 
 use gral_hip_sys::runtime::{hipError_t, hipFunction_attribute};
 
-use super::device::COMPUTE_UNITS;
 use super::{Out, call, put, text};
 use crate::kernel::{Code, Function, Launch, MAX_SHARED_BYTES};
 use crate::machine::queue::Work;
@@ -108,7 +107,7 @@ unsafe extern "C" fn hipModuleLaunchKernel(
     call("hipModuleLaunchKernel", |it| unsafe { launch(it, function, shape, shared_bytes, stream, arguments) })
 }
 
-/// The blocks still run one at a time, so a kernel cannot wait for the whole grid.
+/// The blocks run as in any other launch, so a kernel cannot wait for the whole grid.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn hipModuleLaunchCooperativeKernel(
     function: Handle,
@@ -124,7 +123,8 @@ unsafe extern "C" fn hipModuleLaunchCooperativeKernel(
 ) -> hipError_t {
     let shape = [[grid_x, grid_y, grid_z], [block_x, block_y, block_z]];
     call("hipModuleLaunchCooperativeKernel", |machine| {
-        if grid_x.saturating_mul(grid_y).saturating_mul(grid_z) > (COMPUTE_UNITS * BLOCKS_PER_UNIT) as c_uint {
+        let resident = machine.devices[CURRENT_DEVICE.get()].compute_units * BLOCKS_PER_UNIT;
+        if grid_x.saturating_mul(grid_y).saturating_mul(grid_z) > resident as c_uint {
             return Err(hipError_t::hipErrorCooperativeLaunchTooLarge.into());
         }
         // SAFETY: the caller gives the kernel's arguments.

@@ -50,6 +50,8 @@ struct Registers {
   void* dynamic_shared;
   void (*barrier)(Registers*);
   void (*exchange)(Registers*, u64 value, int width);
+  void (*pause)(Registers*);
+  void (*share)(Registers*, const volatile void* start, size_t bytes);
 };
 struct Parameter {
   unsigned bytes;
@@ -62,6 +64,9 @@ struct Kernel {
 };
 
 static Registers* now;
+
+// rewrite.rs calls this after each static shared variable, so that the runtime can keep a copy for each block.
+template <class T> static inline void share(T& variable) { now->share(now, &variable, sizeof(T)); }
 
 template <class T> constexpr bool is_pointer = false;
 template <class T> constexpr bool is_pointer<T*> = true;
@@ -110,7 +115,7 @@ template <class T> __attribute__((always_inline)) static inline T shuffle(T valu
 static inline void __syncthreads() { standin::now->barrier(standin::now); }
 static inline void __builtin_amdgcn_wave_barrier() { standin::now->exchange(standin::now, 0, warpSize); }
 #define __builtin_amdgcn_fence(...) ((void)0)
-static inline void __threadfence() {}
+static inline void __threadfence() { standin::now->pause(standin::now); }
 static inline void __threadfence_block() {}
 
 template <class T> static inline T __shfl(T value, int source, int width = warpSize) {
@@ -137,9 +142,10 @@ static inline unsigned long long __ballot(int predicate) {
 static inline int __any(int predicate) { return __ballot(predicate) != 0; }
 static inline int __all(int predicate) { return __ballot(!predicate) == 0; }
 
-// One thread runs at a time, so plain code is atomic.
+// One thread runs at a time, so plain code is atomic. Other blocks may run first.
 #define STANDIN_ATOMIC(name, result)                                    \
   template <class T, class U> static inline T name(T* at, U operand) {  \
+    standin::now->pause(standin::now);                                  \
     T old = *at, value = operand;                                       \
     *at = result;                                                       \
     return old;                                                         \
@@ -153,6 +159,7 @@ STANDIN_ATOMIC(atomicMax, old > value ? old : value)
 STANDIN_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
 STANDIN_ATOMIC(atomicExch, value)
 template <class T, class U> static inline T atomicCAS(T* at, U expected, U value) {
+  standin::now->pause(standin::now);
   T old = *at;
   if (old == T(expected)) *at = value;
   return old;

@@ -1,16 +1,15 @@
-//! Runs a launch's blocks one after another, with a fiber for each thread.
+//! Runs a launch's blocks, with a fiber for each thread.
 //!
 //! A warp runs alone until each of its lanes has ended or is at a barrier, so a missing barrier shows. Warps take
-//! their turns forward in even blocks and backward in odd ones, so it shows whichever way the data flows.
+//! their turns forward in even blocks and backward in odd ones, so it shows whichever way the data flows. At each
+//! barrier, fence and atomic the [`Schedule`] may turn to another block.
 
-use std::arch::{asm, naked_asm};
-use std::sync::{LazyLock, Mutex};
+use std::sync::Mutex;
 
-use super::{Kernel, Launch, MAX_SHARED_BYTES, MAX_THREADS};
-use crate::machine::memory::map;
-
-const STACK_BYTES: usize = 128 << 10;
-const GUARD_BYTES: usize = 4096;
+use super::fiber::{first_frame, new_stack, switch};
+use super::order::Schedule;
+use super::shared::SharedMemory;
+use super::{Kernel, Launch};
 
 /// What the running thread sees: `standin::Registers` of `device.h`.
 #[repr(C)]
@@ -27,6 +26,8 @@ pub(super) struct Registers {
     dynamic_shared: *mut u8,
     barrier: unsafe extern "C" fn(*mut Registers),
     exchange: unsafe extern "C" fn(*mut Registers, u64, u32),
+    pause: unsafe extern "C" fn(*mut Registers),
+    share: unsafe extern "C" fn(*mut Registers, *mut u8, usize),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -37,6 +38,8 @@ enum State {
         value: u64,
         width: u32,
     },
+    /// At a fence or an atomic, where other blocks may go first.
+    Paused,
     AtBarrier,
     Ended,
 }
@@ -53,19 +56,33 @@ struct Context {
     registers: Registers,
     kernel: &'static Kernel,
     arguments: *const *const u8,
+    shared: SharedMemory,
     scheduler_stack: usize,
     fiber_stack: usize,
     /// Why the fiber gave way.
     state: State,
 }
 
-pub(super) fn run(kernel: &'static Kernel, launch: &Launch) {
-    static STACKS: LazyLock<Mutex<Vec<usize>>> =
-        LazyLock::new(|| Mutex::new((0..MAX_THREADS).map(new_stack).collect()));
-    let stacks = STACKS.lock().expect("no kernel panics");
+/// A block that has started, or the room for one.
+struct Block<'a> {
+    number: usize,
+    stacks: &'a [usize],
+    fibers: Vec<Fiber>,
+    /// The warps that have got to the next barrier, or to their end.
+    warps_done: usize,
+    /// Its shared memory, while another block runs.
+    saved: Vec<u8>,
+}
+
+pub(super) fn run(kernel: &'static Kernel, launch: &Launch, schedule: &mut Schedule) {
+    static STACKS: Mutex<Vec<usize>> = Mutex::new(Vec::new());
+    let (numbers, most_alive) = schedule.next_launch(count(launch.grid));
+    let (mut stacks, threads) = (STACKS.lock().expect("no kernel panics"), count(launch.block));
+    let missing = stacks.len()..most_alive * threads;
+    stacks.extend(missing.map(new_stack));
+
     let arguments: Vec<*const u8> = launch.arguments.iter().map(|value| value.as_ptr()).collect();
-    let mut shared = vec![0u128; MAX_SHARED_BYTES as usize / 16];
-    let dynamic_shared = shared.as_mut_ptr().cast::<u8>();
+    let shared = SharedMemory::new(launch.shared_bytes as usize);
     let registers = Registers {
         thread: [0; 3],
         block: [0; 3],
@@ -75,66 +92,109 @@ pub(super) fn run(kernel: &'static Kernel, launch: &Launch) {
         lane: 0,
         active: 0,
         values: [0; 64],
-        dynamic_shared,
+        dynamic_shared: shared.dynamic(),
         barrier,
         exchange,
+        pause,
+        share,
     };
-    let arguments = arguments.as_ptr();
-    let mut context = Context { registers, kernel, arguments, scheduler_stack: 0, fiber_stack: 0, state: State::Ready };
+    let (arguments, state) = (arguments.as_ptr(), State::Ready);
+    let mut context = Context { registers, kernel, arguments, shared, scheduler_stack: 0, fiber_stack: 0, state };
     let context = &raw mut context;
-    let mut fibers: Vec<Fiber> =
-        indices(launch.block).map(|thread| Fiber { thread, stack_pointer: 0, state: State::Ended }).collect();
-    let guard = launch.shared_bytes as usize..(launch.shared_bytes + 256).min(MAX_SHARED_BYTES) as usize;
-    for (number, block) in indices(launch.grid).enumerate() {
-        // SAFETY: the lock gives this call the stacks, no fiber is running, and `guard` lies within `shared`.
-        let untouched = unsafe {
-            (*context).registers.block = block;
-            dynamic_shared.write_bytes(0xFF, guard.end);
-            for (fiber, &top) in fibers.iter_mut().zip(stacks.iter()) {
-                (fiber.stack_pointer, fiber.state) = (first_frame(top, context), State::Ready);
+
+    let mut alive: Vec<_> = stacks.chunks(threads).take(most_alive).map(|it| Block::new(it, launch.block)).collect();
+    let mut waiting = numbers.into_iter();
+    // SAFETY: the lock gives this call the stacks, each block has its own, and no fiber runs outside `step`.
+    unsafe {
+        alive.iter_mut().zip(&mut waiting).for_each(|(block, number)| block.start(number, context));
+        // The block whose shared memory is in place.
+        let mut current = None;
+        while !alive.is_empty() {
+            let next = schedule.below(alive.len());
+            if current != Some(next) {
+                if let Some(previous) = current.replace(next) {
+                    (*context).shared.save(&mut alive[previous].saved);
+                }
+                (*context).shared.restore(&alive[next].saved);
+                (*context).registers.block = coordinates(launch.grid, alive[next].number);
             }
-            run_block(context, &mut fibers, launch.function.warp as usize, number % 2 == 1);
-            guard.clone().all(|offset| *dynamic_shared.add(offset) == 0xFF)
-        };
-        assert!(untouched, "{} writes past its dynamic shared memory", launch.function.name);
+            if alive[next].step(context) {
+                continue;
+            }
+            let name = &launch.function.name;
+            assert!((*context).shared.guard_is_intact(), "{name} writes past its dynamic shared memory");
+            current = None;
+            match waiting.next() {
+                Some(number) => alive[next].start(number, context),
+                None => drop(alive.swap_remove(next)),
+            }
+        }
     }
 }
 
-/// Every index of a grid or block, with x fastest.
-fn indices([width, height, depth]: [u32; 3]) -> impl Iterator<Item = [u32; 3]> {
-    (0..depth).flat_map(move |z| (0..height).flat_map(move |y| (0..width).map(move |x| [x, y, z])))
+fn count(sizes: [u32; 3]) -> usize {
+    sizes.iter().map(|&size| size as usize).product()
 }
 
-/// # Safety
+/// The place in a grid or a block that has this number, counting with x fastest.
+fn coordinates(sizes: [u32; 3], number: usize) -> [u32; 3] {
+    let [width, height, _] = sizes.map(|size| size as usize);
+    [number % width, number / width % height, number / width / height].map(|place| place as u32)
+}
+
+impl<'a> Block<'a> {
+    fn new(stacks: &'a [usize], size: [u32; 3]) -> Self {
+        let fiber = |number| Fiber { thread: coordinates(size, number), stack_pointer: 0, state: State::Ended };
+        Self { number: 0, stacks, fibers: (0..stacks.len()).map(fiber).collect(), warps_done: 0, saved: Vec::new() }
+    }
+
+    /// # Safety
+    ///
+    /// No fiber is alive on its stacks.
+    unsafe fn start(&mut self, number: usize, context: *mut Context) {
+        self.number = number;
+        self.saved.clear();
+        for (fiber, &top) in self.fibers.iter_mut().zip(self.stacks) {
+            // SAFETY: by the caller's word.
+            (fiber.stack_pointer, fiber.state) = (unsafe { first_frame(top, run_thread, context) }, State::Ready);
+        }
+    }
+
+    /// Runs until a warp pauses or all have met at a barrier. Returns whether the block has more to do.
+    ///
+    /// # Safety
+    ///
+    /// It was started with `context`, which holds its index and its shared memory.
+    unsafe fn step(&mut self, context: *mut Context) -> bool {
+        // SAFETY: no fiber is running.
+        let warp_size = unsafe { (*context).registers.warp_size } as usize;
+        let warps = self.fibers.len().div_ceil(warp_size);
+        while self.warps_done < warps {
+            let warp = if self.number % 2 == 1 { warps - 1 - self.warps_done } else { self.warps_done };
+            let lanes = warp * warp_size..self.fibers.len().min((warp + 1) * warp_size);
+            // SAFETY: the fibers were started, and only this resumes them.
+            if unsafe { run_warp(context, &mut self.fibers[lanes]) } {
+                return true;
+            }
+            self.warps_done += 1;
+        }
+        self.warps_done = 0;
+        let waiting = self.fibers.iter_mut().filter(|fiber| fiber.state == State::AtBarrier);
+        waiting.map(|fiber| fiber.state = State::Ready).count() > 0
+    }
+}
+
+/// Runs until each lane has ended or is at a barrier, or else returns true as soon as some have paused.
 ///
-/// Each fiber has a first frame for `context`.
-unsafe fn run_block(context: *mut Context, fibers: &mut [Fiber], warp_size: usize, backward: bool) {
-    loop {
-        // SAFETY: the fibers are the caller's.
-        let run = |warp| unsafe { run_warp(context, warp) };
-        let warps = fibers.chunks_mut(warp_size);
-        if backward {
-            warps.rev().for_each(run)
-        } else {
-            warps.for_each(run)
-        }
-        let mut waiting = fibers.iter_mut().filter(|fiber| fiber.state == State::AtBarrier).peekable();
-        if waiting.peek().is_none() {
-            return;
-        }
-        waiting.for_each(|fiber| fiber.state = State::Ready);
-    }
-}
-
 /// # Safety
 ///
 /// Each lane's stack pointer is its first frame, or where it last gave way.
-unsafe fn run_warp(context: *mut Context, lanes: &mut [Fiber]) {
+unsafe fn run_warp(context: *mut Context, lanes: &mut [Fiber]) -> bool {
     loop {
         // Lanes that diverged into a narrow shuffle finish it before the whole warp meets again.
-        let mut narrowest = None;
+        let (mut narrowest, mut paused) = (None, false);
         for (lane, fiber) in lanes.iter_mut().enumerate() {
-            if fiber.state == State::Ready {
+            if matches!(fiber.state, State::Ready | State::Paused) {
                 // SAFETY: the fiber can be resumed, and switches back here when it gives way.
                 unsafe {
                     ((*context).registers.thread, (*context).registers.lane) = (fiber.thread, lane as u32);
@@ -142,11 +202,13 @@ unsafe fn run_warp(context: *mut Context, lanes: &mut [Fiber]) {
                     (fiber.stack_pointer, fiber.state) = ((*context).fiber_stack, (*context).state);
                 }
             }
+            paused |= fiber.state == State::Paused;
             if let State::Exchanging { width, .. } = fiber.state {
                 narrowest = Some(width.min(narrowest.unwrap_or(width)));
             }
         }
-        let Some(narrowest) = narrowest else { return };
+        // A lane that has paused may yet join the shuffle.
+        let Some(narrowest) = narrowest.filter(|_| !paused) else { return paused };
         // SAFETY: no fiber is running.
         let registers = unsafe { &mut (*context).registers };
         registers.active = 0;
@@ -160,61 +222,6 @@ unsafe fn run_warp(context: *mut Context, lanes: &mut [Fiber]) {
             }
         }
     }
-}
-
-/// Makes a stack above a page that faults, and returns its top.
-fn new_stack(index: u32) -> usize {
-    // SAFETY: the first mapping replaces nothing, and the second replaces part of the first.
-    unsafe {
-        let bottom = map(0..STACK_BYTES, libc::PROT_READ | libc::PROT_WRITE, 0);
-        map(bottom..bottom + GUARD_BYTES, libc::PROT_NONE, libc::MAP_FIXED);
-        // Staggered, or the tops of all stacks would compete for the same cache sets.
-        bottom + STACK_BYTES - (index as usize % 61) * 192
-    }
-}
-
-/// Writes what `switch` pops for a fiber that has yet to start, and returns its stack pointer.
-///
-/// # Safety
-///
-/// `top` is the top of an unused stack.
-unsafe fn first_frame(top: usize, context: *mut Context) -> usize {
-    // rbx, rbp and where to go on.
-    let frame = [context as usize, 0, start as *const () as usize];
-    let stack_pointer = top - size_of_val(&frame);
-    // SAFETY: the frame fits on the stack.
-    unsafe { (stack_pointer as *mut [usize; 3]).write(frame) };
-    stack_pointer
-}
-
-/// Saves this code's place at `save`, and resumes the code that saved `target`.
-///
-/// It has no `call` and no `ret`, so the processor's stack of return addresses stays in step: a fiber resumes in the
-/// same chain of calls that the one before it left.
-///
-/// # Safety
-///
-/// `target` is a first frame, or was saved by this and has not been resumed since.
-#[inline(always)]
-unsafe fn switch(save: *mut usize, target: usize) {
-    // SAFETY: by the caller's word. Each register is either saved here or declared as lost.
-    unsafe {
-        asm!(
-            "lea rax, [rip + 2f]; push rax; push rbp; push rbx",
-            "mov [rdi], rsp",
-            "mov rsp, rsi",
-            "pop rbx; pop rbp; pop rax; jmp rax",
-            "2:",
-            in("rdi") save, in("rsi") target,
-            out("r12") _, out("r13") _, out("r14") _, out("r15") _,
-            clobber_abi("C"),
-        );
-    }
-}
-
-#[unsafe(naked)]
-unsafe extern "C" fn start() {
-    naked_asm!("mov rdi, rbx", "call {}", "ud2", sym run_thread)
 }
 
 unsafe extern "C" fn run_thread(context: *mut Context) {
@@ -233,6 +240,16 @@ unsafe extern "C" fn barrier(registers: *mut Registers) {
 unsafe extern "C" fn exchange(registers: *mut Registers, value: u64, width: u32) {
     // SAFETY: as in `barrier`.
     unsafe { give_way(registers.cast(), State::Exchanging { value, width }) }
+}
+
+unsafe extern "C" fn pause(registers: *mut Registers) {
+    // SAFETY: as in `barrier`.
+    unsafe { give_way(registers.cast(), State::Paused) }
+}
+
+unsafe extern "C" fn share(registers: *mut Registers, start: *mut u8, bytes: usize) {
+    // SAFETY: the registers are the first field of the context, and the variable is a static of the kernel's library.
+    unsafe { (*registers.cast::<Context>()).shared.declare(std::ptr::slice_from_raw_parts_mut(start, bytes)) }
 }
 
 /// # Safety

@@ -1,8 +1,11 @@
 //! Code objects, their kernels, and launches of them.
 
 pub(crate) mod compile;
+mod fiber;
 mod group;
+pub(crate) mod order;
 mod rewrite;
+mod shared;
 
 use std::ffi::{CStr, c_void};
 use std::path::Path;
@@ -178,9 +181,9 @@ impl Launch {
         pointers.filter_map(|(_, value)| Some(usize::from_ne_bytes(value[..].try_into().ok()?)))
     }
 
-    pub fn run(&self) {
+    pub fn run(&self, schedule: &mut order::Schedule) {
         if let Some(kernel) = self.function.kernel {
-            group::run(kernel, self);
+            group::run(kernel, self, schedule);
         }
     }
 }

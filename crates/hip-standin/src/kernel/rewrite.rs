@@ -1,4 +1,4 @@
-//! The two parts of HIP that no macro can turn into C++: finding the kernels, and `extern __shared__`.
+//! The two parts of HIP that no macro can turn into C++: finding the kernels, and `__shared__`.
 //!
 //! It works on preprocessed text, in which `device.h` has left the markers below.
 
@@ -46,28 +46,48 @@ fn cut_call(text: &mut String, name: &str) -> Option<String> {
     Some(inside)
 }
 
-/// Makes shared variables static, since one block runs at a time, and points `extern` ones at the launch's memory.
+/// Points `extern` shared variables at the launch's memory. The others, which must be inside a function, become static
+/// and are made known to the runtime.
 fn place_shared(mut text: &str) -> String {
     let mut placed = String::new();
     while let Some((before, after)) = text.split_once(SHARED) {
-        text = after;
+        let (declaration, rest) = after.split_once(';').unwrap_or_default();
+        text = rest;
+        let mut plain = declaration.to_owned();
+        while cut_call(&mut plain, "__attribute__").is_some() {}
         if let Some(before) = before.trim_end().strip_suffix("extern") {
-            let (declaration, rest) = after.split_once(';').unwrap_or_default();
-            let mut declaration = declaration.replace("[]", "");
-            while cut_call(&mut declaration, "__attribute__").is_some() {}
-            let (element, name) = declaration.trim().rsplit_once(' ').unwrap_or_default();
+            let plain = plain.replace("[]", "");
+            let (element, name) = plain.trim().rsplit_once(' ').unwrap_or_default();
             placed += &format!("{before} {element}* const {name} = ({element}*)standin::now->dynamic_shared;");
-            text = rest;
         } else {
-            placed += &format!("{} static", before.trim_end().trim_end_matches("static"));
+            placed += &format!("{} static{declaration};", before.trim_end().trim_end_matches("static"));
+            placed.extend(names(&plain).iter().map(|name| format!(" standin::share({name});")));
         }
     }
     placed + text
 }
 
+/// The variables of a declaration such as `pair<int, float> a[2][4], *b`.
+fn names(declaration: &str) -> Vec<String> {
+    let (mut brackets, mut angles) = (0, 0);
+    let is_outermost = |&letter: &char| {
+        brackets += i32::from("([".contains(letter)) - i32::from(")]".contains(letter));
+        // Inside brackets these may be shifts and comparisons.
+        angles += if brackets == 0 { i32::from(letter == '<') - i32::from(letter == '>') } else { 0 };
+        brackets == 0 && angles == 0
+    };
+    let outline: String = declaration.chars().filter(is_outermost).collect();
+    let is_separator = |letter: char| !letter.is_alphanumeric() && letter != '_';
+    outline
+        .split(',')
+        .filter_map(|part| part.split(is_separator).rfind(|word| !word.is_empty()))
+        .map(Into::into)
+        .collect()
+}
+
 #[cfg(test)]
 mod tests {
-    use super::rewrite;
+    use super::{names, rewrite};
 
     #[test]
     fn exports_each_defined_kernel_with_its_bounds() {
@@ -83,6 +103,13 @@ mod tests {
     #[test]
     fn places_static_and_dynamic_shared_memory() {
         let text = rewrite("{ static STANDIN_SHARED int a[4]; extern STANDIN_SHARED unsigned char b[]; }");
-        assert!(text.contains("{  static int a[4];  unsigned char* const b = (unsigned char*)standin::now"), "{text}");
+        let wanted = "{  static int a[4]; standin::share(a);  unsigned char* const b = (unsigned char*)standin::now";
+        assert!(text.contains(wanted), "{text}");
+    }
+
+    #[test]
+    fn finds_the_names_in_a_declaration() {
+        assert_eq!(names(" pair<int, float> first[1 << 2][size(a, b)], *second_one "), ["first", "second_one"]);
+        assert_eq!(names(" decltype(op.nothing()) inboxes[2]"), ["inboxes"]);
     }
 }

@@ -14,6 +14,7 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use gral_hip_sys::runtime::hipError_t;
 
+use crate::kernel::order::Schedule;
 use crate::kernel::{self, Code, Function};
 use memory::Memory;
 use queue::{Event, Graph, Stream};
@@ -84,6 +85,7 @@ fn stale(kind: &str, handle: Handle) -> Failure {
 
 pub(crate) struct Device {
     pub arch: String,
+    pub compute_units: c_int,
     pub null_stream: Handle,
     /// Whether it may use the other device's memory.
     pub reaches_peer: bool,
@@ -103,6 +105,7 @@ pub(crate) struct Module {
 pub(crate) struct Machine {
     pub devices: [Device; DEVICES],
     pub memory: Memory,
+    pub schedule: Schedule,
     pub streams: Table<Stream>,
     pub events: Table<Event>,
     pub modules: Table<Module>,
@@ -123,11 +126,15 @@ impl Machine {
     }
 
     fn new() -> Self {
-        let archs = std::env::var("GRAL_STANDIN_ARCH").unwrap_or_else(|_| "gfx90a,gfx1100".into());
-        let archs: Vec<&str> = archs.split(',').collect();
+        // A list has one entry for each device, or one for all.
+        let setting = |variable, default: &str, index: usize| {
+            let list = std::env::var(variable).unwrap_or_else(|_| default.into());
+            list.split(',').cycle().nth(index).unwrap_or_default().to_owned()
+        };
         let mut streams = Table::new("stream");
         let devices = std::array::from_fn(|index| Device {
-            arch: archs[index % archs.len()].to_owned(),
+            arch: setting("GRAL_STANDIN_ARCH", "gfx90a,gfx1100", index),
+            compute_units: setting("GRAL_STANDIN_UNITS", "4", index).parse().expect("GRAL_STANDIN_UNITS has numbers"),
             null_stream: streams.insert(Stream::new(index, 0)),
             reaches_peer: false,
         });
@@ -135,6 +142,7 @@ impl Machine {
         Self {
             devices,
             memory: Memory::new(),
+            schedule: Schedule::from_environment(),
             streams,
             events: Table::new("event"),
             modules: Table::new("module"),

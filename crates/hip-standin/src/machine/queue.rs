@@ -208,7 +208,7 @@ impl Machine {
             }
             Work::Launch(launch) => {
                 self.log(format_args!("  runs {}", launch.function.name));
-                launch.run();
+                launch.run(&mut self.schedule);
             }
             Work::Host(action) => action(),
             Work::Reach(mark) => _ = mark.reached.set(Instant::now()),

@@ -1,5 +1,6 @@
 //! The wrapper on the stand-in runtime, and on ROCm's real libraries with no GPU.
 
+mod orders;
 mod real;
 mod runtime;
 mod strictness;
@@ -14,6 +15,7 @@ fn main() -> ExitCode {
     gral_testing::run([
         harness::on_stand_in(runtime::tests()),
         harness::on_stand_in(strictness::tests()),
+        orders::tests(),
         real::tests(),
     ])
 }

@@ -1,5 +1,7 @@
 """Runs `gral bench` and PyTorch on the same card, and writes results.json, table.md and chart.svg.
 
+With --models it runs `gral bench models` and those rows' peers, and writes models.json and models.md.
+
 This script needs only Python. The peer needs PyTorch with CUDA, and torchvision for the ResNet rows.
 """
 
@@ -9,6 +11,7 @@ import shlex
 import statistics
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
@@ -62,8 +65,28 @@ def output_of(command: list[str]) -> Json:
         sys.exit(f"{shlex.join(command)} gave no results: {error}")
 
 
-def measure(gral: list[str], devices: list[str], eager_only: bool) -> Json:
-    runs = [output_of([*gral, "bench", "--json", "--shrink", "1", "--device", device]) for device in devices]
+def bench(gral: list[str], devices: list[str], filters: list[str]) -> list[Json]:
+    return [output_of([*gral, "bench", *filters, "--json", "--shrink", "1", "--device", device]) for device in devices]
+
+
+def measure_models(runs: list[Json]) -> Json:
+    """Adds the peers' times by shape. Where a peer takes its process down, another goes on with the later rows."""
+    left = list(dict.fromkeys(row["shape"] for run in runs for row in run["rows"] if row["shape"]))
+    peers: dict[str, Json] = {}
+    while left:
+        command = [sys.executable, str(HERE / "peers/models_peer.py"), *left]
+        lines = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False).stdout.splitlines()
+        # A library may print lines of its own.
+        rows = [json.loads(line) for line in lines if line.startswith('{"shape"')]
+        peers |= {row["shape"]: row for row in rows}
+        if not peers:
+            print("the peers do not run here", file=sys.stderr)
+            break
+        left = left[max(len(rows), 1) :]
+    return {"gral": runs, "peers": peers}
+
+
+def measure(runs: list[Json], eager_only: bool) -> Json:
     peer = [sys.executable, str(HERE / "peers/torch_peer.py")] + ["--eager-only"] * eager_only
     return {"gral": runs, "torch": output_of(peer)}
 
@@ -105,7 +128,29 @@ def table(results: Json) -> str:
         notes.append(
             f"- `{run['device']}` copies {run['copy_gbps']:,.0f} GB/s. The geometric mean of its shares is {mean}."
         )
-        notes += [f"- `{row['name']}` failed on `{run['device']}`: {row['reason']}" for row in run["failed"]]
+    return markdown(body, notes + failures(runs))
+
+
+def models_table(results: Json) -> str:
+    runs = results["gral"]
+    by_name = [{row["name"]: row["micros"] for row in run["rows"]} for run in runs]
+    header = ["Row", *(f"gral on `{run['device']}`" for run in runs), "Best peer", "Which", "Speed-up"]
+    body = [header, ["---"] + ["---:"] * (len(runs) + 1) + ["---", "---:"]]
+    for name, shape in {row["name"]: row["shape"] for run in runs for row in run["rows"]}.items():
+        ours, theirs = [times.get(name) for times in by_name], results["peers"].get(shape, {}).get("micros", {})
+        best = min(theirs, key=theirs.__getitem__, default="")
+        speedup = f"{theirs[best] / ours[0]:.2f}×" if best and ours[0] else ""
+        body.append([f"`{name}`", *map(micros, ours), micros(theirs.get(best)), best, speedup])
+    version = next((row["torch"] for row in results["peers"].values()), "absent")
+    note = f"{runs[0]['name']}, with PyTorch {version} in the same run. Times are medians in µs."
+    return markdown(body, [note, *failures(runs)])
+
+
+def failures(runs: list[Json]) -> list[str]:
+    return [f"- `{row['name']}` failed on `{run['device']}`: {row['reason']}" for run in runs for row in run["failed"]]
+
+
+def markdown(body: list[list[str]], notes: list[str]) -> str:
     return "\n".join([*("| " + " | ".join(cells) + " |" for cells in body), "", *notes, ""])
 
 
@@ -158,8 +203,13 @@ def main() -> None:
     parser.add_argument(
         "--devices", default="cuda", help="gral's names for the card, such as cuda,opencl (default: cuda)"
     )
+    parser.add_argument(
+        "--models", nargs="?", const="models", metavar="ROWS", help="run the rows of real models, or some: q4_1,decode_"
+    )
     parser.add_argument("--eager-only", action="store_true", help="skip torch.compile, which takes most of the time")
-    parser.add_argument("--results", type=Path, metavar="FILE", help="draw from this results.json, and measure nothing")
+    parser.add_argument(
+        "--results", type=Path, metavar="FILE", help="draw from an earlier JSON file, and measure nothing"
+    )
     parser.add_argument("--out", type=Path, default=HERE.parent / "target/compare", help="the folder to write to")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
@@ -167,10 +217,16 @@ def main() -> None:
         results = json.loads(arguments.results.read_text())
     else:
         gral = [arguments.gral] if arguments.gral else CARGO_RUN
-        results = measure(gral, arguments.devices.split(","), arguments.eager_only)
-    for name, render in (("results.json", json.dumps), ("table.md", table), ("chart.svg", chart)):
+        runs = bench(gral, arguments.devices.split(","), [arguments.models] if arguments.models else [])
+        results = measure_models(runs) if arguments.models else measure(runs, arguments.eager_only)
+    files: dict[str, Callable[[Json], str]] = (
+        {"models.json": json.dumps, "models.md": models_table}
+        if "peers" in results
+        else {"results.json": json.dumps, "table.md": table, "chart.svg": chart}
+    )
+    for name, render in files.items():
         (arguments.out / name).write_text(render(results), encoding="utf-8")
-    print(table(results))
+    print(models_table(results) if "peers" in results else table(results))
     sys.exit(any(run["failed"] for run in results["gral"]))
 
 

@@ -23,7 +23,7 @@ fn round<E>(mut call: impl FnMut() -> Result<(), E>) -> Result<f64, E> {
 }
 
 fn row(name: &str, bytes: usize, rounds: Vec<f64>) -> Row {
-    Row { name: name.into(), micros: median(rounds), bytes: bytes as u64, bound: Bound::Other }
+    Row { name: name.into(), micros: median(rounds), bytes: bytes as u64, bound: Bound::Other, shape: None }
 }
 
 /// Queues a small add. On CUDA the raw driver does so too, in alternate rounds, so that both meet the same noise.

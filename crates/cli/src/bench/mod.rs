@@ -20,13 +20,18 @@ use crate::{Common, Outcome, UsageError};
 
 /// Rows whose names start with this run only when a filter asks for them.
 const SWEEP: &str = "sweep";
+/// The filter that asks for all the rows of real models.
+const MODELS: &str = "models";
+/// At full size a model's row goes round this many bytes of inputs, which is several times any card's cache.
+const ROTATED_BYTES: u64 = 256 << 20;
 /// At full size, the largest tensor, and the most memory that the rows and the pool hold between them.
 const LARGEST_BYTES: u64 = 2 << 30;
 const TOTAL_BYTES: u64 = 10 << 30;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Run only the rows whose name contains one of these. `sweep` asks for the rows of odd sizes and offsets
+    /// Run only the rows whose name contains one of these. `sweep` asks for them on real models' sizes. `models` asks for
+    /// models' attention, products and convolutions, as does one's whole name, or a start such as `decode_`
     #[arg(value_name = "FILTER", value_delimiter = ',')]
     filters: Vec<String>,
     /// Divide the sizes by this [default: 1 on a GPU with room, 8 on a processor]
@@ -41,6 +46,8 @@ struct Row {
     /// The least that the work must read and write.
     bytes: u64,
     bound: Bound,
+    /// The kind and the sizes of a model's row.
+    shape: Option<String>,
 }
 
 /// What sets a row's pace.
@@ -69,7 +76,7 @@ impl Row {
             }
             None => String::new(),
         };
-        format!("{:<30}{:>12.3} µs {rate}", self.name, self.micros).trim_end().into()
+        format!("{:<34}{:>12.3} µs {rate}", self.name, self.micros).trim_end().into()
     }
 }
 
@@ -80,7 +87,7 @@ fn jobs(filters: &[String], shrink: usize) -> Vec<(String, Job)> {
     let sweep =
         if filters.iter().any(|filter| filter.starts_with(SWEEP)) { Workload::sweep(shrink) } else { Vec::new() };
     let timed = |workload: Workload| -> (String, Job) {
-        (workload.name().into(), Box::new(move |stream| time_workload(stream, &workload).map(|row| vec![row])))
+        (workload.name().into(), Box::new(move |stream| time_workload(stream, &workload, shrink).map(|row| vec![row])))
     };
     let mut jobs: Vec<_> = Workload::standard(shrink).into_iter().chain(sweep).map(timed).collect();
     #[cfg(feature = "resnet")]
@@ -90,17 +97,34 @@ fn jobs(filters: &[String], shrink: usize) -> Vec<(String, Job)> {
     let asks_for =
         |filter: &String, name: &str| name.contains(filter) && filter.starts_with(SWEEP) == name.starts_with(SWEEP);
     jobs.retain(|(name, _)| filters.is_empty() || filters.iter().any(|filter| asks_for(filter, name)));
+
+    // A part of a name is not enough here, or `q4_1` would bring three more rows, and `gelu` a linear layer.
+    let names = |filter: &String, name: &str| {
+        filter == MODELS || filter == name || filter.ends_with('_') && name.starts_with(filter)
+    };
+    let models = Workload::models(shrink).into_iter();
+    jobs.extend(models.filter(|model| filters.iter().any(|filter| names(filter, model.name()))).map(timed));
     jobs
 }
 
-fn time_workload(stream: &Stream, workload: &Workload) -> Outcome<Row> {
+fn time_workload(stream: &Stream, workload: &Workload, shrink: usize) -> Outcome<Row> {
     let mut prepared = workload.prepare(stream)?;
     let bound = workload.flops().map_or(Bound::Memory, Bound::Arithmetic);
     let micros = match (bound, stream.device().properties().kind) {
+        _ if workload.shape().is_some() => {
+            let (graph, calls) = prepared.capture_over_copies(ROTATED_BYTES / shrink as u64)?;
+            timing::replayed(stream, &graph)? / calls as f64
+        }
         (Bound::Arithmetic(_), DeviceKind::Gpu) => timing::in_bursts(stream, || prepared.launch())?,
         _ => timing::on_device(stream, || prepared.launch())?,
     };
-    Ok(Row { name: workload.name().into(), micros, bytes: workload.bytes(), bound })
+    Ok(Row {
+        name: workload.name().into(),
+        micros,
+        bytes: workload.bytes(),
+        bound,
+        shape: workload.shape().map(Into::into),
+    })
 }
 
 /// The rate of a copy within the device, reads plus writes, in GB/s.
@@ -125,7 +149,9 @@ pub fn run(common: &Common, arguments: &Arguments) -> Outcome {
     let shrink = arguments.shrink.map_or_else(|| default_shrink(&device), usize::from);
     let jobs = jobs(&arguments.filters, shrink);
     if jobs.is_empty() {
-        return Err(UsageError("no row has such a name; try `add`, `softmax`, `gemm`, `launch` or `sweep`").into());
+        return Err(
+            UsageError("no row has such a name; try `add`, `softmax`, `gemm`, `launch`, `models` or `sweep`").into()
+        );
     }
     let stream = device.stream()?;
     let copy_gbps = copy_rate(&stream, shrink)?;
@@ -146,7 +172,7 @@ pub fn run(common: &Common, arguments: &Arguments) -> Outcome {
                 rows.extend(results);
             }
             Err(error) => {
-                show(&format!("{name:<30} FAILED: {error}"));
+                show(&format!("{name:<34} FAILED: {error}"));
                 failures.push(json!({"name": name, "reason": error.to_string()}));
             }
         }
@@ -168,6 +194,7 @@ pub fn run(common: &Common, arguments: &Arguments) -> Outcome {
                 "share_of_copy": row.gbps() / copy_gbps,
                 "memory_bound": row.bound == Bound::Memory,
                 "tflops": row.tflops(),
+                "shape": row.shape,
             })
         };
         let (id, name, rows) = (device.id(), &device.properties().name, rows.iter().map(entry).collect::<Vec<_>>());

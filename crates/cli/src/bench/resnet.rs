@@ -43,5 +43,11 @@ fn time(stream: &Stream, name: &str, options: Options) -> Outcome<Row> {
     check(&mut net, &parameters, options)?;
     net.set_random_input()?;
     let bytes = ((options.batch * 3 * SIDE * SIDE + PARAMETERS) * size_of::<f32>()) as u64;
-    Ok(Row { name: name.into(), micros: timing::on_device(stream, || net.launch())?, bytes, bound: Bound::Other })
+    Ok(Row {
+        name: name.into(),
+        micros: timing::on_device(stream, || net.launch())?,
+        bytes,
+        bound: Bound::Other,
+        shape: None,
+    })
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gral::Stream;
+use gral::{Graph, Stream};
 
 /// About how long a row is warmed up for, and how long it is then timed for.
 const WARM_UP: Duration = Duration::from_millis(10);
@@ -12,6 +12,8 @@ const MEASURE: Duration = Duration::from_millis(50);
 const BURSTS: usize = 7;
 const BURST: Duration = Duration::from_millis(10);
 const REST: Duration = Duration::from_millis(200);
+/// A graph is replayed 3 to 9 times, as far as fits in this.
+const REPLAYS: Duration = Duration::from_millis(30);
 
 pub fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
@@ -32,6 +34,21 @@ pub fn in_bursts(stream: &Stream, mut launch: impl FnMut() -> gral::Result<()>) 
         back_to_back(stream, Duration::ZERO, BURST, &mut launch)
     };
     (0..BURSTS).map(burst).collect::<gral::Result<_>>().map(median)
+}
+
+/// The device's time for one replay, in microseconds. Each starts on an idle device, as a peer's graph does.
+pub fn replayed(stream: &Stream, graph: &Graph) -> gral::Result<f64> {
+    stream.replay(graph)?;
+    let mut times = Vec::new();
+    while times.len() < 3 || times.len() < 9 && times.iter().sum::<Duration>() < REPLAYS {
+        stream.synchronize()?;
+        let start = stream.record()?;
+        stream.replay(graph)?;
+        let end = stream.record()?;
+        stream.synchronize()?;
+        times.push(end.elapsed_since(&start)?);
+    }
+    Ok(median(times.iter().map(|time| time.as_secs_f64() * 1e6).collect()))
 }
 
 fn back_to_back(

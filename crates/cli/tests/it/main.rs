@@ -115,5 +115,19 @@ fn bench_checks_and_times_every_row() {
 fn the_sweep_runs_only_on_request() {
     let names = |filter| column(&gral("bench --json -d cpu --shrink 256", &[filter]).json()["rows"], "name").join(" ");
     assert_eq!(names("gemv"), "gemv");
-    assert_eq!(names("sweep_gemv_100"), "sweep_gemv_100 sweep_gemv_1000");
+    assert_eq!(names("sweep_gemv_gpt2"), "sweep_gemv_gpt2 sweep_gemv_gpt2_xl");
+}
+
+#[test]
+fn the_rows_of_models_run_together_or_by_name() {
+    let report = |filter| gral("bench --json -d cpu --shrink 1024", &[filter]).json();
+    let names = |filter| column(&report(filter)["rows"], "name").join(" ");
+    assert_eq!(
+        [names("q4_1"), names("gelu"), names("prefill_")],
+        ["q4_1", "gelu", "prefill_4k prefill_32k prefill_chunk prefill_dim256"]
+    );
+    let all = report("models");
+    assert_eq!((column(&all["rows"], "name").len(), column(&all["failed"], "reason")), (33, vec![]));
+    assert!(all["rows"].as_array().unwrap().iter().all(|row| row["micros"].as_f64() > Some(0.0)));
+    assert!(column(&all["rows"], "shape").contains(&"q4 4 28 4096"));
 }

@@ -10,7 +10,7 @@ use crate::generate::layout::{indexed, permute};
 use crate::generate::matmul::{gemm, gemv};
 use crate::generate::quant::{dequantize, product};
 use crate::generate::rows::{norm, reduce, softmax};
-use crate::generate::spec::{Layout, Spec};
+use crate::generate::spec::Spec;
 use crate::generate::{batch_norm, conv, pool};
 
 const ELEMENTS: &str = "x:i y:i";
@@ -28,7 +28,7 @@ const GEMM: &str = "a:m. b:.n c:mn";
 const WEIGHTS: &str = "w:r. y:.r";
 
 fn row(name: impl Into<String>, spec: Spec, axes: &'static str) -> Workload {
-    Workload { name: name.into(), spec, sampling: Sampling::Windows(axes) }
+    Workload::new(name, spec, Sampling::Windows(axes))
 }
 
 /// The `argmax` or the `sum` of one long row.
@@ -38,7 +38,7 @@ fn needle(name: &str, function: &str, dtype: DType, length: usize) -> Workload {
         "sum" => (spec.holding("x", Data::Floats(vec![0.0])), NEEDLE.into()),
         _ => (spec, index as f64),
     };
-    Workload { name: name.into(), spec, sampling: Sampling::Needle { index, answer } }
+    Workload::new(name, spec, Sampling::Needle { index, answer })
 }
 
 pub fn standard(shrink: usize) -> Vec<Workload> {
@@ -76,58 +76,73 @@ pub fn standard(shrink: usize) -> Vec<Workload> {
     ]
 }
 
+/// Each model's name, the type that it is run in, and one of its sizes.
+type Sizes = &'static [(&'static str, DType, usize)];
+
+/// Hidden sizes.
+const WIDTHS: Sizes = &[
+    ("minilm", F32, 384),
+    ("smollm2_135m", F32, 576),
+    ("gpt2", BF16, 768),
+    ("gpt2_xl", F16, 1600),
+    ("gemma2_2b", BF16, 2304),
+    ("qwen2_7b", BF16, 3584),
+    ("llama3_70b", BF16, 8192),
+    ("llama3_405b", BF16, 16_384),
+];
+const VOCABULARIES: Sizes = &[
+    ("bert", F32, 30_522),
+    ("gpt2", BF16, 50_257),
+    ("whisper", F32, 51_865),
+    ("llama3", BF16, 128_256),
+    ("qwen2", F32, 151_936),
+    ("gemma3", F32, 262_144),
+];
+/// Tokens in a sequence.
+const SEQUENCES: Sizes =
+    &[("clip_text", F16, 77), ("vit", F16, 197), ("dinov2", F32, 257), ("whisper_audio", F16, 1500)];
+/// Experts that a router chooses among.
+const ROUTERS: Sizes = &[("mixtral_router", F32, 8), ("qwen3_router", F32, 128)];
+
+/// An op on rows of `shape`, and how its windows are cut.
+fn on_rows(op: &str, dtype: DType, shape: &[usize; 2]) -> (Spec, &'static str) {
+    match op {
+        "add_row" => (binary("add", dtype, shape, &shape[1..]), "a:rc b:c y:rc"),
+        "softmax" => (softmax(dtype, shape, 1, 1.0), ROWS),
+        "sum_rows" => (reduce("sum", dtype, shape, &[1]), ROW_FOLDS),
+        "argmax" => (reduce("argmax", dtype, shape, &[1]), ROW_FOLDS),
+        "sum_columns" => (reduce("sum", dtype, shape, &[0]), COLUMN_FOLDS),
+        "rms_norm" | "layer_norm" => (norm(op, dtype, shape), ROWS),
+        "add_rms_norm" => (norm(op, dtype, shape), SUMMED_ROWS),
+        "transpose" => (permute(dtype, shape, &[1, 0]), TRANSPOSE),
+        "gather" => (indexed("index_select", [dtype, I32], shape, 0, shape[0]), LOOKUP),
+        "gemv" => (gemv([dtype, F32, F32], shape[0], shape[1]), GEMV),
+        _ => unreachable!("the sweep names only its own ops"),
+    }
+}
+
 pub fn sweep(shrink: usize) -> Vec<Workload> {
-    let total = (1usize << 26).div_ceil(shrink);
-    let mut rows = Vec::new();
-    let mut add_family = |label: &str, dtype, length: usize, layout| {
-        let shape = &[(total * 4 / DType::size(dtype)).div_ceil(length), length];
-        let family = [
-            ("add_row", binary("add", dtype, shape, &[length]), "a:rc b:c y:rc"),
-            ("softmax", softmax(dtype, shape, 1, 1.0), ROWS),
-            ("sum_rows", reduce("sum", dtype, shape, &[1]), ROW_FOLDS),
-            ("argmax", reduce("argmax", dtype, shape, &[1]), ROW_FOLDS),
-            ("sum_columns", reduce("sum", dtype, shape, &[0]), COLUMN_FOLDS),
-            ("rms_norm", norm("rms_norm", dtype, shape), ROWS),
-            ("add_rms_norm", norm("add_rms_norm", dtype, shape), SUMMED_ROWS),
-            ("layer_norm", norm("layer_norm", dtype, shape), ROWS),
-            ("transpose", permute(dtype, shape, &[1, 0]), TRANSPOSE),
-            ("gather", indexed("index_select", [dtype, I32], shape, 0, shape[0]), LOOKUP),
-            ("gemv", gemv([dtype, F32, F32], shape[0], length), GEMV),
-        ];
-        // A column of millions of values would take the reference longer than all else together.
-        for (op, spec, axes) in family.into_iter().filter(|&(op, ..)| op != "sum_columns" || shape[0] < 1 << 20) {
-            rows.push(row(format!("sweep_{op}_{label}"), spec.lay_all(layout), axes));
+    let families: [(Sizes, &[&str]); 6] = [
+        (WIDTHS, &["add_row", "sum_columns", "rms_norm", "add_rms_norm", "layer_norm", "gather", "gemv"]),
+        (VOCABULARIES, &["softmax", "argmax"]),
+        (SEQUENCES, &["softmax", "transpose"]),
+        (ROUTERS, &["softmax", "argmax"]),
+        (&[("qwen3_head", BF16, 128)], &["rms_norm"]),
+        (&[("resnet_pooling", F16, 49)], &["sum_rows"]),
+    ];
+    let (bytes, mut rows) = ((1usize << 28).div_ceil(shrink), Vec::new());
+    for (sizes, ops) in families {
+        for (&(model, dtype, length), op) in sizes.iter().flat_map(|size| ops.iter().map(move |op| (size, op))) {
+            let (spec, axes) = on_rows(op, dtype, &[(bytes / dtype.size()).div_ceil(length), length]);
+            rows.push(row(format!("sweep_{op}_{model}"), spec, axes));
         }
-    };
-    for length in [7, 100, 257, 1000, 4097, 12_288, 50_257] {
-        add_family(&length.to_string(), F32, length, Layout::Dense);
     }
-    add_family("few_rows", F32, 1 << 19, Layout::Dense);
-    add_family("few_odd_rows", F32, (1 << 19) + 1, Layout::Dense);
-    add_family("unaligned", F32, 4096, Layout::Offset(1));
-    for length in [7, 100, 257, 1000, 1025, 2101, 4097, 50_257] {
-        add_family(&format!("f16_{length}"), F16, length, Layout::Dense);
-    }
-    add_family("f16_few_odd_rows", F16, (1 << 20) + 1, Layout::Dense);
-    for (label, dtype) in [("unaligned", F32), ("f16_unaligned", F16)] {
-        rows.push(row(
-            format!("sweep_add_{label}"),
-            binary("add", dtype, &[total], &[total]).lay(&["b"], Layout::Offset(1)),
-            PAIRS,
-        ));
-    }
-    for (label, dtype, length) in
-        [("7", F32, 7), ("4096", F32, 4096), ("f16_100", F16, 100), ("f16_4097", F16, 4097), ("f16_14336", F16, 14_336)]
-    {
-        let of = |op| indexed(op, [dtype, I32], &[(total * 4 / dtype.size()).div_ceil(length), length], 1, length);
-        rows.push(row(format!("sweep_gather_columns_{label}"), of("index_select"), ROWS));
-        rows.push(row(format!("sweep_take_along_{label}"), of("take_along"), TAKING));
-    }
+    // This is the output projection, which is too large for any cache.
     for format in ["q4_k", "q4_0", "q5_0", "q5_k", "q6_k", "q8_0", "f16"] {
         let tokens: &[usize] = if matches!(format, "q4_k" | "q8_0" | "f16") { &[1, 2, 4, 8, 16] } else { &[1, 16] };
         for &tokens in tokens {
-            let sizes = [if format == "f16" { 24_576usize } else { 65_536 }.div_ceil(shrink), 4096, tokens];
-            rows.push(row(format!("sweep_quant_{format}_{tokens}"), product(format, sizes, [F32; 2], 0), WEIGHTS));
+            let spec = product(format, [128_256usize.div_ceil(shrink), 4096, tokens], [F32; 2], 0);
+            rows.push(row(format!("sweep_quant_{format}_{tokens}_llama3_8b"), spec, WEIGHTS));
         }
     }
     rows

@@ -3,26 +3,29 @@
 //! Each input but indices is a short random run that the device repeats. Its length is a prime, so an index that wraps
 //! reads another value. The host then knows every input, and checks windows of the output against the reference.
 
+mod epilogue;
 mod lists;
+mod models;
+mod window;
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
-use gral::{Device, Error, ErrorKind, Stream, UntypedBuffer};
+use gral::{Device, Error, ErrorKind, Graph, Stream};
 
+use self::epilogue::Epilogue;
 pub(crate) use self::lists::large;
-use crate::case::{Case, Placement};
+use crate::case::Placement;
 use crate::compare::compare;
 use crate::generate::data::{Data, Rng};
 use crate::generate::spec::{Operand, Spec};
 use crate::run::arguments::{Resident, Slot, is_matrix};
 use crate::run::{Checked, Failure, ops};
-use crate::tensor::{Tensor, count, dense_strides};
+use crate::tensor::{Tensor, count};
 
 const PERIOD: usize = 131_071;
 const MATRIX_ROW_PERIOD: usize = 509;
-/// About how many elements a window has, in its largest tensor.
-const WINDOW: usize = 16_384;
+/// About the operations for each byte at which tensor cores, and no longer memory, set the pace.
+const RIDGE: u64 = 200;
 /// The value that is hidden near the end of the input, where the whole of it folds into one number.
 const NEEDLE: f32 = 100.0;
 
@@ -32,6 +35,8 @@ pub struct Workload {
     name: String,
     pub(crate) spec: Spec,
     sampling: Sampling,
+    epilogue: Option<Epilogue>,
+    shape: Option<String>,
 }
 
 #[derive(Debug)]
@@ -39,6 +44,8 @@ enum Sampling {
     /// `key:axes` for each tensor that is cut, with a letter for an axis that is cut and a dot for one that is not.
     /// Axes with the same letter are cut alike, and the op on the windows of the inputs gives those of the outputs.
     Windows(&'static str),
+    /// A few queries of one of attention's heads, over all the keys that they see.
+    Heads,
     /// `x` holds [`NEEDLE`] at a flat index, and `y` is one known number.
     Needle { index: usize, answer: f64 },
 }
@@ -52,14 +59,29 @@ pub struct Prepared<'a> {
 }
 
 impl Workload {
+    fn new(name: impl Into<String>, spec: Spec, sampling: Sampling) -> Self {
+        Self { name: name.into(), spec, sampling, epilogue: None, shape: None }
+    }
+
     /// The memory-bound and GEMM rows of `gral bench`, with about a `shrink`-th of their elements.
     pub fn standard(shrink: usize) -> Vec<Self> {
         lists::standard(shrink.max(1))
     }
 
-    /// Odd row lengths, few and many rows, unaligned offsets, and quantized products of 1 to 16 tokens.
+    /// Memory-bound ops on real models' widths, vocabularies and sequence lengths, and products of 1 to 16 tokens.
     pub fn sweep(shrink: usize) -> Vec<Self> {
         lists::sweep(shrink.max(1))
+    }
+
+    /// Real models' attention, products, convolutions and gradient of an embedding. `shrink` divides their batches,
+    /// their lengths and their outputs.
+    pub fn models(shrink: usize) -> Vec<Self> {
+        models::all(shrink.max(1))
+    }
+
+    /// The kind and the sizes of one of [`models`](Self::models), such as `q4 8 28672 4096`, for a peer to run the same.
+    pub fn shape(&self) -> Option<&str> {
+        self.shape.as_deref()
     }
 
     /// Its name, such as `softmax_long`.
@@ -69,17 +91,20 @@ impl Workload {
 
     /// The least that the op must read and write.
     pub fn bytes(&self) -> u64 {
-        // A lookup reads only as much of its table as it writes.
-        let table = |operand: &Operand| self.spec.call.op == "index_select" && operand.key == "x";
-        self.spec
-            .operands()
-            .map(|operand| if table(operand) { size(&self.spec.operand("y")) } else { size(operand) })
-            .sum()
+        // Indices reach only as much of their table as the other tensor holds.
+        let moved = |operand: &Operand| match (&*self.spec.call.op, operand.key) {
+            ("index_select", "x") => size(&self.spec.operand("y")),
+            ("index_add", "y") => size(&self.spec.operand("x")),
+            _ => size(operand),
+        };
+        self.spec.operands().map(moved).sum()
     }
 
-    /// The floating-point operations of a GEMM, or `None` where memory sets the pace.
+    /// Its floating-point operations, or `None` where memory sets the pace.
     pub fn flops(&self) -> Option<u64> {
-        (self.spec.call.op == "gemm").then_some(2 * self.spec.work)
+        let flops = 2 * self.spec.work;
+        let is_dense = if self.shape.is_some() { flops > RIDGE * self.bytes() } else { self.spec.call.op == "gemm" };
+        is_dense.then_some(flops)
     }
 
     /// Makes the tensors, runs the op once, and checks the result.
@@ -98,16 +123,14 @@ impl Workload {
         let inputs =
             self.spec.inputs.iter().map(|(input, data)| (input.key.into(), draw(input, data, &mut rng))).collect();
         let mut prepared = Prepared { workload: self, stream, inputs, resident: Resident::default() };
-        prepared.upload()?;
-        ops::call(stream, &self.spec.call, &mut prepared.resident)?;
+        prepared.resident = prepared.upload(|_| true)?;
+        self.launch(stream, &mut prepared.resident)?;
         stream.synchronize()?;
+        // The start, the end, and two places between.
+        let mut places = [0, 1000, rng.below(1000), rng.below(1000)].into_iter();
         match self.sampling {
-            // The start, the end, and two places between.
-            Sampling::Windows(axes) => {
-                [0, 1000, rng.below(1000), rng.below(1000)]
-                    .into_iter()
-                    .try_for_each(|at| prepared.check_window(axes, at))?;
-            }
+            Sampling::Windows(axes) => places.try_for_each(|at| prepared.check_window(axes, at))?,
+            Sampling::Heads => places.try_for_each(|at| prepared.check_heads(at))?,
             Sampling::Needle { answer, .. } => {
                 let got = prepared.download("y", &[])?;
                 compare("y", &got, &Tensor::from_floats(got.dtype, &[], [answer]), Default::default())
@@ -115,6 +138,17 @@ impl Workload {
             }
         }
         Ok(prepared)
+    }
+
+    fn launch(&self, stream: &Stream, resident: &mut Resident) -> Checked {
+        match self.epilogue {
+            Some(epilogue) => epilogue.launch(stream, &self.spec.call, resident),
+            None => ops::call(stream, &self.spec.call, resident),
+        }
+    }
+
+    fn is_written(&self, key: &str) -> bool {
+        self.spec.outputs.iter().any(|output| output.key == key)
     }
 
     fn check_fits(&self, device: &Device) -> gral::Result<()> {
@@ -157,14 +191,42 @@ fn draw(input: &Operand, data: &Data, rng: &mut Rng) -> Tensor {
 impl Prepared<'_> {
     /// Queues the op once more.
     pub fn launch(&mut self) -> gral::Result<()> {
-        ops::call(self.stream, &self.workload.spec.call, &mut self.resident).map_err(into_error)
+        self.workload.launch(self.stream, &mut self.resident).map_err(into_error)
     }
 
-    fn upload(&mut self) -> Checked {
-        let (stream, spec) = (self.stream, &self.workload.spec);
-        self.resident.upload_matrix(stream, &spec.call, &self.inputs)?;
+    /// A graph that runs the op on each of 2 to 32 copies of its inputs, and the number of copies. There are enough to
+    /// hold `bytes` between them, so that a cache that is smaller keeps nothing from one call to the next.
+    ///
+    /// # Errors
+    ///
+    /// Those of the device, as when the copies do not fit.
+    pub fn capture_over_copies(&mut self, bytes: u64) -> gral::Result<(Graph, usize)> {
+        let workload = self.workload;
+        let inputs = workload.spec.operands().filter(|operand| !workload.is_written(operand.key));
+        let count = bytes.div_ceil(inputs.map(size).sum::<u64>().max(1)).clamp(2, 32) as usize;
+        let copies = (1..count).map(|_| self.upload(|key| !workload.is_written(key)));
+        let mut copies = copies.collect::<Checked<Vec<_>>>().map_err(into_error)?;
+        let hand_outputs = |from: &mut Resident, to: &mut Resident| {
+            to.slots.extend(workload.spec.outputs.iter().filter_map(|output| from.slots.remove_entry(output.key)));
+        };
+        let graph = self.stream.capture(|stream| {
+            workload.launch(stream, &mut self.resident).map_err(into_error)?;
+            copies.iter_mut().try_for_each(|copy| {
+                hand_outputs(&mut self.resident, copy);
+                let queued = workload.launch(stream, copy);
+                hand_outputs(copy, &mut self.resident);
+                queued.map_err(into_error)
+            })
+        })?;
+        Ok((graph, count))
+    }
+
+    /// Puts the tensors that are `wanted` on the device.
+    fn upload(&self, wanted: impl Fn(&str) -> bool) -> Checked<Resident> {
+        let (stream, spec, mut resident) = (self.stream, &self.workload.spec, Resident::default());
+        resident.upload_matrix(stream, &spec.call, &self.inputs)?;
         for &Operand { key, dtype, ref shape } in spec.operands() {
-            if is_matrix(&spec.call, key) || self.resident.slots.contains_key(key) {
+            if is_matrix(&spec.call, key) || resident.slots.contains_key(key) || !wanted(key) {
                 continue;
             }
             let placement = spec.call.placement.get(key).cloned().unwrap_or_else(|| Placement::dense(shape));
@@ -178,68 +240,12 @@ impl Prepared<'_> {
                 let needle = Tensor::from_floats(dtype, &[], [NEEDLE.into()]);
                 stream.upload_into(&needle.bytes, &mut buffer, start + index * dtype.size())?;
             }
-            let written = spec.outputs.iter().any(|output| output.key == key);
-            self.resident
+            let written = self.workload.is_written(key);
+            resident
                 .slots
                 .insert(key.into(), Slot { buffer: buffer.into(), dtype, shape: shape.clone(), placement, written });
         }
-        Ok(())
-    }
-
-    fn download(&self, key: &str, ranges: &[Range<usize>]) -> Checked<Tensor> {
-        let slot = &self.resident.slots[key];
-        let mut view = slot.view()?;
-        for (axis, range) in ranges.iter().enumerate() {
-            view = view.narrow(axis, range.start, range.len())?;
-        }
-        let mut window = UntypedBuffer::from(self.stream.alloc::<u8>(view.len() * slot.dtype.size())?);
-        self.stream.copy(view, window.view_mut(slot.dtype, view.shape())?)?;
-        Ok(Tensor { dtype: slot.dtype, shape: view.shape().to_vec(), bytes: self.stream.download(window.bytes())? })
-    }
-
-    /// Checks the window that lies `at` thousandths of the way along each axis that is cut.
-    fn check_window(&self, axes: &str, at: usize) -> Checked {
-        let spec = &self.workload.spec;
-        let cuts: BTreeMap<_, _> = axes.split(' ').filter_map(|cut| cut.split_once(':')).collect();
-        let uncut = |(key, axes): (&&str, &&str)| {
-            spec.operand(key)
-                .shape
-                .iter()
-                .zip(axes.chars())
-                .filter(|(_, axis)| *axis == '.')
-                .map(|(size, _)| size)
-                .product()
-        };
-        let room = WINDOW / cuts.iter().map(uncut).max().unwrap_or(1usize);
-        let several = cuts.values().any(|axes| axes.replace('.', "").len() > 1);
-        let length = if several { room.isqrt().max(8) } else { room.max(2) };
-        let cut = |(&size, axis): (&usize, char)| {
-            let length = if axis == '.' { size } else { length.min(size) };
-            let start = (size - length) * at / 1000;
-            start..start + length
-        };
-        let ranges = |key: &str| {
-            cuts.get(key).map(|axes| spec.operand(key).shape.iter().zip(axes.chars()).map(cut).collect::<Vec<_>>())
-        };
-
-        let window = |(key, input): (&String, &Tensor)| {
-            (key.clone(), ranges(key).map_or_else(|| input.clone(), |ranges| input.window(&ranges)))
-        };
-        let inputs = self.inputs.iter().map(window).collect();
-        let mut case = Case { name: String::new(), call: spec.call.clone(), inputs, outputs: BTreeMap::new() };
-        for output in &spec.outputs {
-            let Some(ranges) = ranges(output.key) else { continue };
-            let first = ranges.iter().zip(dense_strides(&output.shape)).map(|(range, stride)| range.start * stride);
-            case.call.params.0.insert("first_element".into(), first.sum::<usize>().into());
-            case.outputs.insert(output.key.into(), self.download(output.key, &ranges)?);
-        }
-        let got = case.outputs.clone();
-        spec.answer(&mut case)?;
-        got.iter().try_for_each(|(key, got)| {
-            let wrong =
-                |reason| Failure::Wrong(format!("in the window {:?}, {reason}", ranges(key).unwrap_or_default()));
-            compare(key, got, &case.outputs[key], case.call.tolerance[key]).map_err(wrong)
-        })
+        Ok(resident)
     }
 }
 

@@ -1,0 +1,114 @@
+//! Checks parts of a workload's output, each of which is the op on parts of its inputs.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use gral::UntypedBuffer;
+
+use super::Prepared;
+use crate::case::Case;
+use crate::compare::compare;
+use crate::run::{Checked, Failure};
+use crate::tensor::{Tensor, dense_strides, offsets};
+
+/// About how many elements a window has, in its largest tensor.
+const WINDOW: usize = 16_384;
+
+impl Prepared<'_> {
+    pub(super) fn download(&self, key: &str, ranges: &[Range<usize>]) -> Checked<Tensor> {
+        let slot = &self.resident.slots[key];
+        let mut view = slot.view()?;
+        for (axis, range) in ranges.iter().enumerate() {
+            view = view.narrow(axis, range.start, range.len())?;
+        }
+        let mut window = UntypedBuffer::from(self.stream.alloc::<u8>(view.len() * slot.dtype.size())?);
+        self.stream.copy(view, window.view_mut(slot.dtype, view.shape())?)?;
+        Ok(Tensor { dtype: slot.dtype, shape: view.shape().to_vec(), bytes: self.stream.download(window.bytes())? })
+    }
+
+    /// Checks the window that lies `at` thousandths of the way along each axis that is cut.
+    pub(super) fn check_window(&self, axes: &str, at: usize) -> Checked {
+        let spec = &self.workload.spec;
+        let cuts: BTreeMap<_, _> = axes.split(' ').filter_map(|cut| cut.split_once(':')).collect();
+        let uncut = |(key, axes): (&&str, &&str)| {
+            spec.operand(key)
+                .shape
+                .iter()
+                .zip(axes.chars())
+                .filter(|(_, axis)| *axis == '.')
+                .map(|(size, _)| size)
+                .product()
+        };
+        let room = WINDOW / cuts.iter().map(uncut).max().unwrap_or(1usize);
+        let several = cuts.values().any(|axes| axes.replace('.', "").len() > 1);
+        let length = if several { room.isqrt().max(8) } else { room.max(2) };
+        let cut = |(&size, axis): (&usize, char)| placed(size, if axis == '.' { size } else { length }, at);
+        let ranges = |key: &str| {
+            cuts.get(key).map(|axes| spec.operand(key).shape.iter().zip(axes.chars()).map(cut).collect::<Vec<_>>())
+        };
+        self.check_part(ranges, None)
+    }
+
+    /// Checks two queries of one of attention's heads, `at` thousandths of the way along each axis.
+    pub(super) fn check_heads(&self, at: usize) -> Checked {
+        let spec = &self.workload.spec;
+        let (&[batch, tokens, heads, dim], &[_, keys, kv_heads, _]) =
+            (&spec.operand("q").shape[..], &spec.operand("k").shape[..])
+        else {
+            unreachable!("attention's tensors have four axes")
+        };
+        let (sequence, queries, head) = (placed(batch, 1, at), placed(tokens, 2, at), placed(heads, 1, at));
+        let kv_head = head.start / (heads / kv_heads);
+        // Causal queries are the last tokens of their sequence, so the part's sequence ends with them.
+        let length = if spec.call.params.flag("causal")? { keys - tokens + queries.end } else { keys };
+        let ranges = |key: &str| match key {
+            "q" | "y" => Some(vec![sequence.clone(), queries.clone(), head.clone(), 0..dim]),
+            "k" | "v" => Some(vec![sequence.clone(), 0..length, kv_head..kv_head + 1, 0..dim]),
+            _ => None,
+        };
+        self.check_part(ranges, Some("length"))
+    }
+
+    /// Compares the outputs' `ranges` with the reference on the inputs' `ranges`. An input that has none is taken whole,
+    /// unless it is `left_out`.
+    fn check_part(&self, ranges: impl Fn(&str) -> Option<Vec<Range<usize>>>, left_out: Option<&str>) -> Checked {
+        let spec = &self.workload.spec;
+        let keys = self.inputs.keys().filter(|key| Some(key.as_str()) != left_out);
+        let inputs = keys.map(|key| (key.clone(), self.input(key, ranges(key)))).collect();
+        let mut case = Case { name: String::new(), call: spec.call.clone(), inputs, outputs: BTreeMap::new() };
+        for output in &spec.outputs {
+            let Some(ranges) = ranges(output.key) else { continue };
+            let first = ranges.iter().zip(dense_strides(&output.shape)).map(|(range, stride)| range.start * stride);
+            case.call.params.0.insert("first_element".into(), first.sum::<usize>().into());
+            case.outputs.insert(output.key.into(), self.download(output.key, &ranges)?);
+        }
+        let got = case.outputs.clone();
+        spec.answer(&mut case)?;
+        if let Some(epilogue) = self.workload.epilogue {
+            case.outputs.insert("c".into(), epilogue.answer(&case.outputs["c"], &case.inputs["bias"]));
+        }
+        got.iter().try_for_each(|(key, got)| {
+            let wrong =
+                |reason| Failure::Wrong(format!("in the window {:?}, {reason}", ranges(key).unwrap_or_default()));
+            compare(key, got, &case.outputs[key], case.call.tolerance[key]).map_err(wrong)
+        })
+    }
+
+    /// A part of an input, or all of it. The values that were drawn are in the order of the device's memory.
+    fn input(&self, key: &str, ranges: Option<Vec<Range<usize>>>) -> Tensor {
+        let drawn = &self.inputs[key];
+        let Some(placement) = self.workload.spec.call.placement.get(key) else {
+            return ranges.map_or_else(|| drawn.clone(), |ranges| drawn.window(&ranges));
+        };
+        let ranges = ranges.unwrap_or_else(|| drawn.shape.iter().map(|&size| 0..size).collect());
+        let first: usize = ranges.iter().zip(&placement.strides).map(|(range, stride)| range.start * stride).sum();
+        let shape: Vec<_> = ranges.iter().map(Range::len).collect();
+        drawn.pick(&shape, offsets(&shape, &placement.strides).into_iter().map(|offset| Some(first + offset)))
+    }
+}
+
+/// Up to `length` of `size` places, `at` thousandths of the way along.
+fn placed(size: usize, length: usize, at: usize) -> Range<usize> {
+    let start = size.saturating_sub(length) * at / 1000;
+    start..size.min(start + length)
+}

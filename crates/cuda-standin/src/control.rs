@@ -22,7 +22,7 @@ pub const CUDNN_FILES: [&str; 6] = [
 
 /// Makes the stand-in the child's driver, cuBLAS, cuDNN and NCCL.
 ///
-/// `STANDIN_VERSION` and `STANDIN_DEVICES` in the child change what the driver says of itself, and
+/// `STANDIN_VERSION`, `STANDIN_DEVICES` and `STANDIN_MAJOR` in the child change what the driver says, and
 /// `STANDIN_CUDNN_CUDA` the CUDA that cuDNN was built for.
 pub fn install(child: &mut Child) -> Outcome {
     // Cargo builds a dependency's shared library beside the test binary.

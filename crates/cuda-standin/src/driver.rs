@@ -19,7 +19,7 @@ pub(crate) fn setting(variable: &str, default: i32) -> i32 {
 
 fn attribute(attribute: Attribute) -> i32 {
     match attribute {
-        Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => 8,
+        Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => setting("STANDIN_MAJOR", 8),
         Attribute::CU_DEVICE_ATTRIBUTE_WARP_SIZE => 32,
         Attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS
         | Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT => 1,

@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 use super::coalesce::coalesce;
 use super::lower::lower;
 use super::strided_table::bypass_strided_table;
-use super::{Access, CopyOp, Memory, Op, Outcome, Stream, Tensor};
+use super::version::Versioned;
+use super::{Access, CONTRACT_VERSION, CopyOp, Memory, Op, Outcome, Stream, Tensor};
 use crate::{DType, Error, ErrorKind, Result};
 
 /// Whether scratch memory is filled with NaNs as it is handed out, so that a check shows any read of what the op has
@@ -29,6 +30,8 @@ pub struct Call<'a> {
     stream: &'a dyn Stream,
     pool: &'a dyn MemPool,
     fault: Memory,
+    /// The contract version of the stream's backend.
+    contract: u32,
     /// What a library last got to work in, and its size.
     #[cfg_attr(not(any(feature = "cuda", feature = "rocm")), allow(dead_code))]
     workspace: Cell<Option<(Memory, usize)>>,
@@ -47,7 +50,19 @@ impl<'a> Call<'a> {
     /// `fault` is the [fault flag](Self::fault), followed by the [counters](Self::counters).
     #[inline]
     pub fn new(stream: &'a dyn Stream, pool: &'a dyn MemPool, fault: Memory) -> Self {
-        Self { stream, pool, fault, workspace: Cell::new(None), routes: None }
+        Self { stream, pool, fault, contract: CONTRACT_VERSION, workspace: Cell::new(None), routes: None }
+    }
+
+    /// Keeps from the stream whatever is newer than `contract`.
+    #[inline]
+    pub(crate) fn up_to(self, contract: u32) -> Self {
+        Self { contract, ..self }
+    }
+
+    /// Whether the stream may see `op`.
+    #[inline]
+    fn admits(&self, op: &Op) -> bool {
+        self.contract == CONTRACT_VERSION || op.version() <= self.contract
     }
 
     /// Has the names that [`note_route`](Self::note_route) gets added to `routes`.
@@ -184,12 +199,14 @@ impl<'a> Call<'a> {
     unsafe fn offer(&self, op: &Op) -> Result<()> {
         // SAFETY: the caller vouches for the op.
         if unsafe { self.offer_whole(op)? == Outcome::Declined && lower(op, self)? == Outcome::Declined } {
+            op.check_version("call", self.contract)?;
             return Err(Error::new(ErrorKind::Unsupported, format!("this backend has no {}", op.name())));
         }
         Ok(())
     }
 
-    /// Offers an op, whose tensors have their forms, to each of the stream's parts in turn.
+    /// Offers an op, whose tensors have their forms, to each of the stream's parts in turn. One that is newer than the
+    /// backend's contract counts as declined, so it is split up or refused.
     #[inline]
     pub(crate) unsafe fn offer_whole(&self, op: &Op) -> Result<Outcome> {
         let stream = self.stream;
@@ -200,6 +217,7 @@ impl<'a> Call<'a> {
                     self.note_route("memcpy");
                     return stream.copy(y.memory, x.memory, y.len() * y.dtype.size()).map(|()| Outcome::Done);
                 }
+                _ if !self.admits(op) => return Ok(Outcome::Declined),
                 Op::Gemm(gemm) => stream.blas().map_or(Ok(Outcome::Declined), |blas| blas.gemm(gemm, self))?,
                 _ if op.is_dnn() => stream.dnn().map_or(Ok(Outcome::Declined), |dnn| dnn.execute(op, self))?,
                 _ => Outcome::Declined,
@@ -208,6 +226,106 @@ impl<'a> Call<'a> {
                 (Outcome::Declined, Some(kernels)) => kernels.execute(op, self),
                 _ => Ok(outcome),
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use super::*;
+    use crate::backend::{Blas, Dnn, Event, FillOp, GemmOp, Kernels, PoolOp, Window};
+
+    /// A stream that takes every op, and counts them.
+    #[derive(Default)]
+    struct Counter(AtomicUsize);
+
+    impl Counter {
+        fn count(&self) -> Result<Outcome> {
+            self.0.fetch_add(1, Relaxed);
+            Ok(Outcome::Done)
+        }
+    }
+
+    macro_rules! unused {
+        ($([$($qualifier:tt)?] $name:ident($($argument:ty),*) -> $result:ty;)*) => {
+            $($($qualifier)? fn $name(&self, $(_: $argument),*) -> Result<$result> { unreachable!() })*
+        };
+    }
+
+    // SAFETY: it touches no memory.
+    unsafe impl Stream for Counter {
+        unused! {
+            [] synchronize() -> ();
+            [] record(bool) -> Arc<dyn Event>;
+            [] wait(&dyn Event) -> ();
+            [unsafe] write(Memory, &[u8]) -> ();
+            [unsafe] write_async(Memory, *const u8, usize) -> ();
+            [unsafe] read_async(*mut u8, Memory, usize) -> ();
+            [unsafe] copy(Memory, Memory, usize) -> ();
+            [unsafe] set(Memory, u8, usize) -> ();
+        }
+
+        fn blas(&self) -> Option<&dyn Blas> {
+            Some(self)
+        }
+
+        fn dnn(&self) -> Option<&dyn Dnn> {
+            Some(self)
+        }
+
+        fn kernels(&self) -> Option<&dyn Kernels> {
+            Some(self)
+        }
+    }
+
+    // SAFETY: as above.
+    unsafe impl Blas for Counter {
+        unsafe fn gemm(&self, _: &GemmOp, _: &Call<'_>) -> Result<Outcome> {
+            self.count()
+        }
+    }
+
+    // SAFETY: as above.
+    unsafe impl Dnn for Counter {
+        unsafe fn execute(&self, _: &Op, _: &Call<'_>) -> Result<Outcome> {
+            self.count()
+        }
+    }
+
+    // SAFETY: as above.
+    unsafe impl Kernels for Counter {
+        unsafe fn execute(&self, _: &Op, _: &Call<'_>) -> Result<Outcome> {
+            self.count()
+        }
+    }
+
+    // SAFETY: it gives nothing.
+    unsafe impl MemPool for Counter {
+        unused!([] take(usize) -> Memory;);
+    }
+
+    /// To a backend of version 0, which cannot be registered, every op is too new.
+    #[test]
+    fn no_part_of_a_backend_sees_a_newer_op() {
+        let (stream, memory) = (Counter::default(), Memory { handle: 0, offset: 0 });
+        let y = Tensor::contiguous(memory, DType::F32, &[1; 4]).unwrap();
+        let window = Window { size: [1; 2], pads: [0; 2], strides: [1; 2], dilations: [1; 2] };
+        let ops: [Op; 3] = [
+            FillOp { value: 0.into(), y }.into(),
+            GemmOp { alpha: 1.0, beta: 0.0, tf32: false, a: y, b: y, c: y }.into(),
+            PoolOp { mode: crate::PoolMode::Max, window, x: y, y }.into(),
+        ];
+        for op in ops {
+            // SAFETY: the stream runs nothing.
+            let run = |contract| unsafe { Call::new(&stream, &stream, memory).up_to(contract).run(&mut { op }) };
+            let error = run(0).unwrap_err();
+            assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("version 1"), "{error}");
+            assert_eq!(stream.0.load(Relaxed), 0);
+            run(1).unwrap();
+            assert_eq!(stream.0.swap(0, Relaxed), 1);
         }
     }
 }

@@ -11,11 +11,12 @@
 //! - **Anything may be declined.** An op is offered to `Blas` or `Dnn`, then to `Kernels`. If all decline a fused op,
 //!   it is split into plain ones. Otherwise the caller gets [`Unsupported`](crate::ErrorKind::Unsupported).
 //! - **Graphs are free.** The front records and replays ops by itself, unless the stream can [capture](Stream::capture).
-//! - **The contract only grows.** A new method has a default, and a backend never sees an option that is newer than
-//!   the [version](Backend::contract_version) that it declares.
+//! - **The contract only grows.** A new method has a default, and a backend never sees an op, option, type or format
+//!   that is newer than the [version](Backend::contract_version) that it declares.
 
 mod call;
 mod coalesce;
+pub(crate) mod codes;
 mod compiler;
 mod interop;
 mod lower;
@@ -24,13 +25,14 @@ mod reshape;
 mod runtime;
 mod strided_table;
 mod tensor;
+pub(crate) mod version;
 
 pub use call::{Call, MemPool};
 pub use compiler::{Compiler, Function, Program, RawArgument};
 pub use interop::Interop;
 pub use op::*;
 pub use runtime::{Backend, Blas, Block, Dnn, Event, Graph, Kernels, Outcome, Runtime, Stream};
-pub use tensor::{Access, Form, Input, Matrix, Memory, Positions, Rows, Tensor, Weights};
+pub use tensor::{Access, Form, Input, Matrix, Memory, Rows, Tensor};
 
 pub use crate::registry::{find, register, registered};
 pub(crate) use tensor::MAX_RANK;

@@ -78,6 +78,12 @@ pub unsafe trait Runtime: Any + Send + Sync {
         Vec::new()
     }
 
+    /// Says why ops cannot run on it, if that is so: it is too old for the kernels, say, or has no compiler for them.
+    /// [`Device::best`](crate::Device::best) passes over such a device. It still opens by its id.
+    fn can_run_ops(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// The bytes of device memory that are free now, if the vendor tells.
     fn free_memory(&self) -> Result<Option<u64>> {
         Ok(None)

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::error::ensure;
-use crate::{DType, QuantFormat, Result, Scalar};
+use crate::{DType, Result, Scalar};
 
 /// The most axes that a tensor has.
 pub(crate) const MAX_RANK: usize = 8;
@@ -300,36 +300,4 @@ pub enum Input {
     /// A number. Beside float tensors it counts as its [f32](Scalar::to_f32), not rounded further. Beside integer
     /// tensors it is an integer that fits their type.
     Scalar(Scalar),
-}
-
-/// The position of token `t` of sequence `b`: `start + step · t`, plus `base[b, t]` if there is one.
-///
-/// The sum wraps in 64 bits, and may be out of range.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Positions {
-    /// `[batch, tokens]`, of an index type, with any strides.
-    pub base: Option<Tensor>,
-    /// Added to every position.
-    pub start: i64,
-    /// Added for each token: 0 or 1.
-    pub step: i64,
-}
-
-/// A weight matrix, in rows as [`Kernels::pack_row`](super::Kernels::pack_row) made them.
-///
-/// It never changes, and its upload was done before any op that uses it was queued.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Weights {
-    /// Where the first row is, aligned to 256 bytes.
-    pub memory: Memory,
-    /// What the rows were made from. Never [`QuantFormat::Q4_0Split`].
-    pub format: QuantFormat,
-    /// The number of rows.
-    pub rows: usize,
-    /// Values in a row.
-    pub cols: usize,
-    /// Bytes from one row to the next.
-    pub row_bytes: usize,
 }

@@ -20,6 +20,8 @@ struct Shared {
     id: String,
     /// Whether [`Device::open`] gives this one for its id.
     named: bool,
+    /// Its backend's contract version.
+    contract: u32,
     /// The first error that said that the device is lost.
     lost: OnceLock<Error>,
     timelines: Mutex<Vec<Weak<Timeline>>>,
@@ -45,21 +47,27 @@ pub struct Inventory {
 
 impl Device {
     /// The device that `GRAL_DEVICE` names, if that is set. Else the first GPU of CUDA, ROCm or OpenCL, in that
-    /// order, and else the CPU.
+    /// order, that gral's ops can run on, and else the CPU.
     pub fn best() -> Result<Self> {
         if let Some(id) = std::env::var_os("GRAL_DEVICE").filter(|id| !id.is_empty()) {
             return Self::open(&id.to_string_lossy()).map_err(|error| error.during("GRAL_DEVICE"));
         }
         let mut found = Inventory::default();
+        let is_usable = |device: &Device| device.runtime().can_run_ops().is_ok();
         for backend in registry::registered() {
-            if let Some(gpu) = found.search(&*backend, |device| device.properties().kind == DeviceKind::Gpu) {
+            let is_wanted = |device: &Device| device.properties().kind == DeviceKind::Gpu && is_usable(device);
+            if let Some(gpu) = found.search(&*backend, is_wanted) {
                 return Ok(gpu);
             }
         }
+        found.devices.retain(|device| {
+            let passed_over = device.runtime().can_run_ops().err();
+            passed_over.map(|reason| found.unavailable.push((device.id().into(), reason))).is_none()
+        });
         let fallback = found.devices.iter().find(|device| device.backend() == "cpu").or(found.devices.first());
         fallback.cloned().ok_or_else(|| {
             let reasons: String = found.unavailable.iter().map(|(name, error)| format!("\n{name}: {error}")).collect();
-            Error::new(ErrorKind::Unavailable, format!("no backend of this build has a device{reasons}"))
+            Error::new(ErrorKind::Unavailable, format!("no backend of this build has a usable device{reasons}"))
         })
     }
 
@@ -105,7 +113,8 @@ impl Device {
         let pools = kinds.map(|kind| MemoryPool::new(runtime.clone(), kind));
         let (id, lost, timelines, capture_stream) =
             (id_of(backend, index), OnceLock::new(), Mutex::default(), None.into());
-        let device = Self(Arc::new(Shared { id, named, lost, timelines, capture_stream, pools, runtime }));
+        let contract = backend.contract_version();
+        let device = Self(Arc::new(Shared { id, named, contract, lost, timelines, capture_stream, pools, runtime }));
         let mut open = OPEN.lock();
         open.retain(|device| device.strong_count() > 0);
         open.push(Arc::downgrade(&device.0));
@@ -173,6 +182,12 @@ impl Device {
     #[inline]
     pub(crate) fn runtime(&self) -> &dyn Runtime {
         &*self.0.runtime
+    }
+
+    /// The contract version of its backend, which must see nothing newer.
+    #[inline]
+    pub(crate) fn contract(&self) -> u32 {
+        self.0.contract
     }
 
     pub(crate) fn pools(&self) -> &[MemoryPool] {

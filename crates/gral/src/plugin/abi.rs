@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 
-use super::wire::Code;
+use crate::backend::codes::Code;
 use crate::backend::{Block, Memory};
 use crate::{DeviceKind, Error, ErrorKind, Properties, Result};
 

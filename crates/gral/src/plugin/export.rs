@@ -10,7 +10,8 @@ use std::sync::Arc;
 use super::abi::{
     ABI, Failure, Head, Object, RawBlock, RawCall, RawMemory, RawProperties, Status, Table, answer, checked,
 };
-use super::wire::{Code, decode};
+use super::wire::decode;
+use crate::backend::codes::Code;
 use crate::backend::{Backend, Call, Event, Kernels, MemPool, Memory, Outcome, Runtime, Stream};
 use crate::error::{invalid, unsupported};
 use crate::{MemoryKind, Result};

@@ -15,7 +15,8 @@ use parking_lot::Mutex;
 use super::abi::{
     ABI, Failure, Head, Object, RawBlock, RawCall, RawMemory, RawProperties, Status, Table, answer, checked,
 };
-use super::wire::Code;
+use super::wire::encode;
+use crate::backend::codes::Code;
 use crate::backend::{Backend, Block, Call, Event, Kernels, Memory, Op, Outcome, Runtime, Stream};
 use crate::error::{ensure, invalid, unsupported};
 use crate::{Error, MemoryKind, Properties, QuantFormat, Result};
@@ -282,7 +283,8 @@ unsafe extern "C" fn scratch(call: Object, bytes: u64, memory: *mut RawMemory, e
 // SAFETY: see the top of this file.
 unsafe impl Kernels for PluginStream {
     unsafe fn execute(&self, op: &Op, call: &Call<'_>) -> Result<Outcome> {
-        let (op, context, mut done) = (op.encode(), std::ptr::from_ref(call).cast_mut().cast(), 0);
+        let op = encode(op, self.device.table.head.contract);
+        let (context, mut done) = (std::ptr::from_ref(call).cast_mut().cast(), 0);
         let call = RawCall { size: size_of::<RawCall>() as u64, fault: call.fault().into(), scratch, context };
         call!(self.device.table, execute(self.raw.0, op.words().as_ptr(), &call, &mut done))?;
         Ok(if done != 0 { Outcome::Done } else { Outcome::Declined })

@@ -11,7 +11,7 @@
 mod abi;
 mod export;
 mod import;
-pub(crate) mod wire;
+mod wire;
 
 use std::collections::BTreeSet;
 use std::env::consts::DLL_EXTENSION;
@@ -21,7 +21,7 @@ use std::sync::Arc;
 pub use export::export;
 use gral_loader::Opened;
 use import::Plugin;
-pub use wire::ops_header;
+pub use wire::{ops_header, ops_header_of};
 
 use crate::backend::Backend;
 use crate::error::{ensure, invalid};

@@ -13,7 +13,20 @@ pub fn tests() -> Vec<Test> {
             Ok(())
         })
     };
+    let best = |name: &str, (variable, value): (&'static str, &'static str), id: &'static str| {
+        Test::new(format!("faults::{name}"), move || best_is(id)).isolated(move |child| {
+            gral_cuda_standin::install(child)?;
+            ["GRAL_LIBAMDHIP64", "GRAL_LIBOPENCL", "GRAL_LIBNVIDIA_OPENCL"]
+                .iter()
+                .for_each(|it| _ = child.env(it, "none"));
+            child.env(variable, value).command().env_remove("GRAL_DEVICE");
+            Ok(())
+        })
+    };
     vec![
+        best("the_best_device_is_a_gpu", ("STANDIN_VERSION", "12020"), "cuda:0"),
+        best("the_best_device_is_not_too_old", ("STANDIN_MAJOR", "6"), "cpu"),
+        best("the_best_device_has_no_driver_too_old", ("STANDIN_VERSION", "12010"), "cpu"),
         hiding(Test::of(without_a_driver_the_cpu_works), &["GRAL_LIBCUDA"]),
         hiding(Test::of(without_the_libraries_ops_are_still_queued), &["GRAL_LIBCUBLAS", "GRAL_LIBCUDNN"]),
         Test::of(an_incomplete_cudnn_is_left_out).isolated(|child| {
@@ -23,6 +36,11 @@ pub fn tests() -> Vec<Test> {
         }),
         gral_cuda_standin::test(any_call_may_fail),
     ]
+}
+
+fn best_is(id: &str) -> Outcome {
+    assert_eq!((Device::best()?.id(), Device::open("cuda")?.id()), (id, "cuda:0"));
+    Ok(())
 }
 
 fn without_a_driver_the_cpu_works() -> Outcome {

@@ -27,6 +27,7 @@ pub fn tests() -> Vec<Test> {
     };
     let mut tests = vec![
         Test::of(the_header_is_fresh),
+        Test::of(released_contracts_gain_nothing),
         Test::of(a_panic_stays_in_the_plugin),
         Test::of(the_c_example_has_only_its_ops).needs(&C_COMPILER).isolated(|_| Ok(())),
         Test::of(a_plugin_locates_its_addresses).needs(&C_COMPILER).isolated(|_| Ok(())),
@@ -55,6 +56,21 @@ fn the_header_is_fresh() -> Outcome {
     }
     let is_fresh = std::fs::read_to_string(path)?.lines().eq(gral::plugin::ops_header().lines());
     assert!(is_fresh, "gral_ops.h is stale: run `GRAL_BLESS=1 cargo test -p gral header`");
+    Ok(())
+}
+
+/// `tests/contract/N` has the header of each released version, and never changes.
+fn released_contracts_gain_nothing() -> Outcome {
+    let declarations =
+        |header: &str| header.lines().skip_while(|line| !line.starts_with('#')).collect::<Vec<_>>().join("\n");
+    // Only the newest version may be still unreleased.
+    for version in 1..backend::CONTRACT_VERSION.max(2) {
+        let released = std::fs::read_to_string(format!("{CRATE}/tests/contract/{version}/gral_ops.h"))?;
+        let (released, now) = (declarations(&released), declarations(&gral::plugin::ops_header_of(version)));
+        let change = now.lines().zip(released.lines()).find(|(now, released)| now != released);
+        assert!(now == released, "version {version} has changed, at {change:?}: mark what is new with `#[since = N]`");
+    }
+    assert!(gral::plugin::ops_header() == gral::plugin::ops_header_of(100), "a mark is past CONTRACT_VERSION");
     Ok(())
 }
 

@@ -177,6 +177,7 @@ queries! { state, value;
             CL_DEVICE_MAX_WORK_GROUP_SIZE => long(256),
             CL_DEVICE_MAX_WORK_ITEM_SIZES => long(256).repeat(3),
             CL_DEVICE_SINGLE_FP_CONFIG => long(0),
+            CL_DEVICE_COMPILER_AVAILABLE => word((setting("STAND_IN_COMPILER", "1") == "1").into()),
             CL_DEVICE_MAX_COMPUTE_UNITS | CL_DEVICE_HOST_UNIFIED_MEMORY => word(1),
             _ => return Err(CL_INVALID_VALUE),
         }

@@ -24,6 +24,7 @@ fn main() -> std::process::ExitCode {
         with(absent("no_library", "GRAL_LIBOPENCL"), &[("GRAL_LIBOPENCL", "none")]),
         with(absent("a_driver_with_no_device", "no platform has a device"), &[("STAND_IN_DEVICES", "0")]),
         with(absent("a_driver_too_old", "OpenCL 1.2 or later"), &[("STAND_IN_VERSION", "OpenCL 1.1 old")]),
+        with(Test::of(the_best_device_has_a_compiler), NO_COMPILER),
         with(Test::of(any_call_of_the_adapter_may_fail), &[]),
         with(Test::of(any_call_of_the_wrapper_may_fail), &[]),
         with(Test::of(a_full_device_is_out_of_memory_and_goes_on), &[]),
@@ -36,6 +37,18 @@ fn main() -> std::process::ExitCode {
             Ok(fs::write(child.folder().join("cache"), "")?)
         }),
     ]])
+}
+
+const NO_COMPILER: &[(&str, &str)] =
+    &[("STAND_IN_COMPILER", "0"), ("GRAL_DEVICE", ""), ("GRAL_LIBCUDA", "none"), ("GRAL_LIBAMDHIP64", "none")];
+
+fn the_best_device_has_a_compiler() -> Outcome {
+    assert_eq!(Device::open("opencl")?.properties().kind, gral::DeviceKind::Gpu);
+    match Device::best() {
+        Ok(device) => assert_eq!(device.id(), "cpu"),
+        Err(error) => assert!(!cfg!(feature = "cpu") && error.to_string().contains("no compiler"), "{error}"),
+    }
+    Ok(())
 }
 
 fn use_stand_in(child: &mut Child) -> Outcome {

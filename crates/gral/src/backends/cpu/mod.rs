@@ -49,7 +49,7 @@ unsafe impl Backend for Cpu {
     }
 
     fn contract_version(&self) -> u32 {
-        1
+        crate::backend::CONTRACT_VERSION
     }
 
     fn device_count(&self) -> Result<usize> {

@@ -7,7 +7,24 @@ use gral_kernels::Dialect;
 use super::kernels::PtxLoader;
 use super::runtime::Facts;
 use crate::backends::gpu::Limits;
+use crate::error::unsupported;
 use crate::{DeviceKind, Properties, Result};
+
+/// The oldest architecture that the portable kernels are built for.
+const OLDEST_CAPABILITY: (u32, u32) = (7, 5);
+/// The PTX comes from the compiler of this CUDA, and an older driver refuses it.
+const OLDEST_DRIVER: (u32, u32) = (12, 2);
+
+pub(super) fn can_run_ops(context: &Context) -> Result<()> {
+    let (capability, driver) = (context.device().compute_capability()?, gral_cuda::driver_version()?);
+    let facts = [("compute capability", capability, OLDEST_CAPABILITY), ("CUDA driver", driver, OLDEST_DRIVER)];
+    match facts.into_iter().find(|(_, found, oldest)| found < oldest) {
+        Some((what, (major, minor), oldest)) => {
+            Err(unsupported!("its {what} is {major}.{minor}, and gral's kernels need {}.{}", oldest.0, oldest.1))
+        }
+        None => Ok(()),
+    }
+}
 
 pub(super) fn describe(context: &Context) -> Result<Facts> {
     let device = context.device();

@@ -25,7 +25,7 @@ unsafe impl Backend for Vendor {
     }
 
     fn contract_version(&self) -> u32 {
-        1
+        crate::backend::CONTRACT_VERSION
     }
 
     fn device_count(&self) -> Result<usize> {
@@ -123,6 +123,10 @@ unsafe impl Runtime for VendorRuntime {
         ];
         self.shared.idle.lock().extend(queue);
         libraries
+    }
+
+    fn can_run_ops(&self) -> Result<()> {
+        super::device::can_run_ops(&self.shared.context)
     }
 
     fn free_memory(&self) -> Result<Option<u64>> {

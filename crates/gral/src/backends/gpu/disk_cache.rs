@@ -30,6 +30,11 @@ impl DiskCache {
         Self { folder: gral_kernels::prebuilt_directory().map(|root| root.join(backend)) }
     }
 
+    /// Whether its folder is there.
+    pub(crate) fn exists(&self) -> bool {
+        self.folder.as_ref().is_some_and(|folder| folder.is_dir())
+    }
+
     /// The binary stored under `key`, if it is there and whole.
     pub(crate) fn load(&self, key: &CacheKey) -> Option<Vec<u8>> {
         let path = self.folder.as_ref()?.join(key.file_name());

@@ -9,7 +9,9 @@ use super::kernels::Compiler;
 use super::memory::Allocations;
 use super::stream::OpenClStream;
 use crate::backend::{self, Block, Interop, Runtime, Stream};
+use crate::backends::gpu::disk_cache::DiskCache;
 use crate::backends::gpu::{GpuKernels, Limits};
+use crate::error::unsupported;
 use crate::{DeviceKind, Library, MemoryKind, Properties, Result};
 
 pub(crate) struct OpenClRuntime {
@@ -80,6 +82,17 @@ unsafe impl Runtime for OpenClRuntime {
         // CLBlast has no call that gives its version.
         let file = gral_clblast::load().map(|path| path.display().to_string());
         vec![Library::new("CLBlast", "f32 gemm", file.map_err(Into::into))]
+    }
+
+    fn can_run_ops(&self) -> Result<()> {
+        let lacks = |fact| self.context.device().number::<u32>(fact).is_ok_and(|answer| answer == 0);
+        if lacks(sys::CL_DEVICE_AVAILABLE) {
+            return Err(unsupported!("its driver says that it is not available"));
+        }
+        if lacks(sys::CL_DEVICE_COMPILER_AVAILABLE) && !DiskCache::prebuilt("opencl").exists() {
+            return Err(unsupported!("its driver has no compiler, and GRAL_KERNEL_DIR names no prebuilt kernels"));
+        }
+        Ok(())
     }
 
     fn free_memory(&self) -> Result<Option<u64>> {

@@ -6,7 +6,16 @@ use gral_kernels::Dialect;
 use super::kernels::HipLoader;
 use super::runtime::Facts;
 use crate::backends::gpu::Limits;
+use crate::backends::gpu::disk_cache::DiskCache;
 use crate::{DeviceKind, Properties, Result};
+
+/// Kernels are prebuilt, or else need hiprtc.
+pub(super) fn can_run_ops(_: &Context) -> Result<()> {
+    if !DiskCache::prebuilt("hip").exists() {
+        gral_hip::hiprtc::version()?;
+    }
+    Ok(())
+}
 
 pub(super) fn describe(context: &Context) -> Result<Facts> {
     let (device, (major, minor, build)) = (context.device().properties()?, gral_hip::runtime_version()?);

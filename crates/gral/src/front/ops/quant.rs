@@ -6,6 +6,7 @@ use std::fmt;
 use rayon::prelude::*;
 
 use super::check;
+use crate::backend::version::Versioned;
 use crate::backend::{CopyOp, DequantizeOp, Kernels, QuantMatmulOp, Tensor, Weights};
 use crate::error::{ensure, invalid};
 use crate::front::memory::{Allocation, GRAIN, SharedAllocation, bytes_of};
@@ -151,6 +152,7 @@ impl Stream {
         let kernels =
             self.queue().raw.kernels().ok_or_else(|| Error::new(ErrorKind::Unsupported, "the backend has no ops"))?;
         let format = if given == QuantFormat::Q4_0Split { QuantFormat::Q4_0 } else { given };
+        format.check_version("format", self.device().contract())?;
         Ok((kernels, format, if cols == 0 { 0 } else { kernels.packed_row_bytes(format, cols) }))
     }
 

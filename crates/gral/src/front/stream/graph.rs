@@ -8,6 +8,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{Queue, Stream, Use};
+use crate::backend::version::Versioned;
 use crate::backend::{self, Call, MemPool, Memory, Op};
 use crate::error::ensure;
 use crate::front::memory::{Allocation, SharedAllocation};
@@ -186,10 +187,11 @@ impl Native {
         let scratch = Scratch { device, spare: RefCell::default(), taken: RefCell::default() };
 
         let graph = device.with_capture_stream(|stream| {
-            ops().try_for_each(|op| stream.prepare(op))?;
+            let known = |op: &&Op| op.version() <= device.contract();
+            ops().map(|op| &**op).filter(known).try_for_each(|op| stream.prepare(op))?;
             let mut body = || {
                 recording.steps.iter().try_for_each(|step| {
-                    let call = Call::new(stream, &scratch, fault.memory());
+                    let call = Call::new(stream, &scratch, fault.memory()).up_to(device.contract());
                     let result = match &step.action {
                         // SAFETY: the op was checked when it was recorded, and each launch claims its memory.
                         Action::Op(op) => unsafe { call.run(&mut { **op }) },

@@ -243,7 +243,7 @@ impl Turn<'_> {
     /// Gives `work` a call whose scratch memory goes back to the pool afterwards. That ends the turn's work.
     #[inline]
     pub(crate) fn call<T>(&self, work: impl FnOnce(&Call<'_>) -> Result<T>) -> Result<T> {
-        self.call_with(Call::new(self.raw(), self, self.queue.fault.memory()), work)
+        self.call_with(Call::new(self.raw(), self, self.queue.fault.memory()).up_to(self.queue.device.contract()), work)
     }
 
     #[inline]
@@ -280,7 +280,7 @@ impl Turn<'_> {
             self.watch(&self.queue.fault);
         }
         let timer = if profile::is_on() { profile::Timer::start(self.queue, Label::of_op(name, op)) } else { None };
-        let call = Call::new(self.raw(), self, self.queue.fault.memory());
+        let call = Call::new(self.raw(), self, self.queue.fault.memory()).up_to(self.queue.device.contract());
         // SAFETY: passed on to the caller.
         self.call_with(call.noting_routes(timer.as_ref().map(profile::Timer::routes)), |call| unsafe { call.run(op) })?;
         if let Some(timer) = timer {

@@ -1,11 +1,11 @@
-//! The C form of each type that an op's fields have, and the header that declares them all.
+//! The C form of each plain type that an op's fields have.
 
-use super::{Code, Encoded, Reader, Wire, c_constants, record};
-use crate::backend::{Axis, Convolution, Input, MAX_RANK, Memory, Op, Positions, Rotation, Tensor, Weights, Window};
-use crate::{
-    Activation, Binary, Compare, DType, DeviceKind, Distribution, ErrorKind, MemoryKind, Pairing, PoolMode,
-    QuantFormat, Reduce, Scalar, Unary,
-};
+use super::header::c_constants;
+use super::{Encoded, Reader, Wire, c_field, if_original, record};
+use crate::backend::codes::{ActivationKind, Code};
+use crate::backend::version::since;
+use crate::backend::{Input, MAX_RANK, Memory, Tensor};
+use crate::{Activation, DType, Scalar};
 
 macro_rules! numbers {
     ($($type:ty as $c_name:literal: $value:ident => $put:expr, $word:ident => $take:expr;)*) => {$(
@@ -18,7 +18,7 @@ macro_rules! numbers {
             }
 
             fn take(reader: &mut Reader<'_>) -> Option<Self> {
-                let $word = reader.word();
+                let $word = reader.word()?;
                 $take
             }
 
@@ -46,87 +46,50 @@ impl<const N: usize> Wire for [usize; N] {
     }
 
     fn take(reader: &mut Reader<'_>) -> Option<Self> {
-        Some(std::array::from_fn(|_| reader.word() as usize))
+        let mut numbers = [0; N];
+        for number in &mut numbers {
+            *number = usize::take(reader)?;
+        }
+        Some(numbers)
     }
 
     fn c_name() -> String {
         format!("gral_u64x{N}")
     }
 
-    fn c_definition() -> String {
+    fn c_definition(_: u32) -> String {
         format!("typedef uint64_t {}[{N}];\n", Self::c_name())
     }
 }
 
-macro_rules! codes {
-    ($($type:ident as $c_name:literal [$($variant:ident)*])*) => {$(
-        impl Code for $type {
-            fn code(&self) -> u64 {
-                #[allow(clippy::upper_case_acronyms)]
-                enum Place { $($variant),* }
-                match self { $(Self::$variant => Place::$variant as u64 + 1),* }
-            }
+impl<T: Code> Wire for T {
+    const WORDS: usize = 1;
 
-            fn from_code(code: u64) -> Option<Self> {
-                [$(Self::$variant),*].get(usize::try_from(code).ok()?.checked_sub(1)?).copied()
-            }
+    fn put(&self, encoded: &mut Encoded) {
+        encoded.push(self.code());
+    }
+
+    fn take(reader: &mut Reader<'_>) -> Option<Self> {
+        Self::from_code(reader.word()?)
+    }
+
+    fn c_name() -> String {
+        format!("gral_{}", T::NAME)
+    }
+
+    fn c_definition(contract: u32) -> String {
+        if T::MEMBERS[0].since > contract {
+            return String::new();
         }
-
-        impl Wire for $type {
-            const WORDS: usize = 1;
-
-            fn put(&self, encoded: &mut Encoded) {
-                encoded.push(self.code());
-            }
-
-            fn take(reader: &mut Reader<'_>) -> Option<Self> {
-                Self::from_code(reader.word())
-            }
-
-            fn c_name() -> String {
-                $c_name.into()
-            }
-
-            fn c_definition() -> String {
-                format!("typedef uint64_t {};\n{}", $c_name, c_constants($c_name, &[$(stringify!($variant)),*]))
-            }
-        }
-    )*};
-}
-
-#[derive(Clone, Copy)]
-enum ActivationKind {
-    Sigmoid,
-    Relu,
-    Tanh,
-    ClippedRelu,
-    Elu,
-}
-
-codes! {
-    ErrorKind as "gral_status" [
-        InvalidArgument OutOfRange OutOfMemory Unavailable Unsupported Compile Busy Timeout DeviceLost Backend
-    ]
-    DeviceKind as "gral_device_kind" [Gpu Cpu Other]
-    MemoryKind as "gral_memory_kind" [Device Pinned Managed]
-    DType as "gral_dtype" [F32 F16 BF16 U8 U32 I32 I64]
-    Unary as "gral_unary" [
-        Exp Log Sqrt Rsqrt Sin Cos Tanh Abs Neg Reciprocal Square Sign Floor Ceil Round Erf Silu Gelu GeluTanh
-    ]
-    Binary as "gral_binary" [Add Sub Mul Div Pow Maximum Minimum Swiglu TanhPrime]
-    Compare as "gral_compare" [Eq Ne Lt Le Gt Ge]
-    ActivationKind as "gral_activation_kind" [Sigmoid Relu Tanh ClippedRelu Elu]
-    Reduce as "gral_reduce" [Sum Mean Max Min ArgMax ArgMin]
-    Pairing as "gral_pairing" [Half Adjacent]
-    PoolMode as "gral_pool_mode" [Max AverageIncludePad AverageExcludePad]
-    Distribution as "gral_distribution" [Uniform Normal]
-    QuantFormat as "gral_format" [Q4_0 Q5_0 Q8_0 Q4K Q5K Q6K Q4_0Split Q8_0F32 F32 F16 BF16]
+        let members = T::MEMBERS.iter().map(|member| (member.name, member.since));
+        format!("typedef uint64_t {};\n{}", Self::c_name(), c_constants(&Self::c_name(), members, contract))
+    }
 }
 
 /// Declares flat structs that stand for types which C has no shape for.
 macro_rules! flat {
     ($($type:ident as $c_name:literal, $head:literal { $($field:ident: $field_type:ty),* })*) => {$(
-        struct $type { $($field: $field_type),* }
+        pub(super) struct $type { $($field: $field_type),* }
         record!($type as $c_name, $head { $($field: $field_type),* });
     )*};
 }
@@ -143,14 +106,6 @@ flat! {
 }
 
 record!(Memory as "gral_memory", "" { handle: u64, offset: usize });
-record!(Axis as "gral_axis", "" { outer: usize, len: usize, inner: usize });
-record!(Window as "gral_window", "" { size: [usize; 2], pads: [usize; 2], strides: [usize; 2], dilations: [usize; 2] });
-record!(Convolution as "gral_convolution", "" { window: Window, groups: usize, tf32: bool, search: bool });
-record!(Rotation as "gral_rotation", "" { half: usize, pairing: Pairing });
-record!(Positions as "gral_positions", "" { base: Option<Tensor>, start: i64, step: i64 });
-record!(Weights as "gral_weights", "" {
-    memory: Memory, format: QuantFormat, rows: usize, cols: usize, row_bytes: usize
-});
 
 /// Implements [`Wire`] for types by way of others.
 macro_rules! by_way_of {
@@ -203,52 +158,6 @@ by_way_of! {
         Input::Scalar(scalar) => FlatInput { tensor: None, scalar },
     }, flat: FlatInput => Some(flat.tensor.map_or(Input::Scalar(flat.scalar), Input::Tensor));
 
-    Activation: activation => match activation {
-        Activation::Sigmoid => FlatActivation { kind: ActivationKind::Sigmoid, parameter: 0.0 },
-        Activation::Relu => FlatActivation { kind: ActivationKind::Relu, parameter: 0.0 },
-        Activation::Tanh => FlatActivation { kind: ActivationKind::Tanh, parameter: 0.0 },
-        Activation::ClippedRelu(parameter) => FlatActivation { kind: ActivationKind::ClippedRelu, parameter },
-        Activation::Elu(parameter) => FlatActivation { kind: ActivationKind::Elu, parameter },
-    }, flat: FlatActivation => Some(match flat.kind {
-        ActivationKind::Sigmoid => Activation::Sigmoid,
-        ActivationKind::Relu => Activation::Relu,
-        ActivationKind::Tanh => Activation::Tanh,
-        ActivationKind::ClippedRelu => Activation::ClippedRelu(flat.parameter),
-        ActivationKind::Elu => Activation::Elu(flat.parameter),
-    });
-}
-
-/// The text of `include/gral_ops.h`, which a test compares with that file.
-#[doc(hidden)]
-pub fn ops_header() -> String {
-    macro_rules! definitions {
-        ($($type:ty),*) => { [$(<$type>::c_definition()),*].join("\n") };
-    }
-    let codes = definitions!(ErrorKind, DeviceKind, MemoryKind, DType, Unary, Binary, Compare, ActivationKind, Reduce);
-    let more_codes = definitions!(Pairing, PoolMode, Distribution, QuantFormat, [usize; 2], [usize; MAX_RANK]);
-    let values = definitions!(Memory, FlatTensor, FlatScalar, FlatInput, FlatActivation);
-    let parts = definitions!(Axis, Window, Convolution, Rotation, Positions, Weights);
-    let ops = Op::c_definitions().join("\n");
-    format!(
-        "/* gral's codes and ops. This file is generated: `GRAL_BLESS=1 cargo test -p gral header` writes it.
- *
- * Each struct has the name and the fields of a type in `gral::backend`, whose documentation says what they mean. */
-
-#ifndef GRAL_OPS_H
-#define GRAL_OPS_H
-
-#include <stdint.h>
-
-{codes}\n{more_codes}\n{values}\n{parts}
-/* The start of every op. `size` counts the bytes of the whole struct: a field beyond it is 0. Decline an op that is
- * larger than the struct that you know, unless the rest is all zeros. */
-typedef struct {{
-    uint64_t size;
-    uint64_t kind;
-}} gral_op;
-
-{ops}
-#endif
-"
-    )
+    Activation: activation => FlatActivation { kind: activation.split().0, parameter: activation.split().1 },
+        flat: FlatActivation => Some(Activation::join(flat.kind, flat.parameter));
 }

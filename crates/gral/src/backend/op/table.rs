@@ -1,156 +1,18 @@
-//! The ops, as a backend gets them.
+//! One entry for each op, from which its struct, its variant of [`Op`], its version and its C struct all come.
 //!
-//! `docs/operations.md` says what each computes. These hold for all:
-//!
-//! - No tensor is empty, except one that is looked into by indices or positions.
-//! - No output overlaps itself or another tensor, except that an input marked "may be `y`" may be exactly `y`.
-//! - All tensors of an [elementwise](Op::is_elementwise) op have one shape, of rank 1 or more, with axes merged where
-//!   possible and ordered by `y`'s strides, so contiguous work has rank 1. Any input of `y`'s type may be `y`.
+//! - A field followed by `=> Access Form` holds a tensor.
+//! - The `traits` block implements [`Traits`], whose defaults fit an op that leaves it out.
+//! - `#[since = N]`, after the docs of an op or of a field, names the contract version that added it. Such a field's
+//!   default must mean what the op meant without it.
+//! - Plugins know ops by their places, so a new one goes last.
 
-use super::{Access, Form, Input, Positions, Tensor, Weights};
-use crate::{Activation, Binary, Compare, Distribution, Pairing, PoolMode, Reduce, Scalar, Unary};
+use std::fmt::Debug;
 
-/// A field that may hold a tensor.
-trait Slot {
-    fn tensor(&mut self) -> Option<&mut Tensor>;
-}
-
-impl Slot for Tensor {
-    fn tensor(&mut self) -> Option<&mut Tensor> {
-        Some(self)
-    }
-}
-
-impl Slot for Option<Tensor> {
-    fn tensor(&mut self) -> Option<&mut Tensor> {
-        self.as_mut()
-    }
-}
-
-impl Slot for Input {
-    fn tensor(&mut self) -> Option<&mut Tensor> {
-        match self {
-            Self::Tensor(tensor) => Some(tensor),
-            Self::Scalar(_) => None,
-        }
-    }
-}
-
-impl Slot for Positions {
-    fn tensor(&mut self) -> Option<&mut Tensor> {
-        self.base.as_mut()
-    }
-}
-
-/// Declares each op's struct and its variant of [`Op`]. A field followed by `=> Access Form` holds a tensor.
-///
-/// Plugins know ops and fields by their places, so new ones go last, and mean nothing when they are all zeros.
-macro_rules! ops {
-    ($(
-        $(#[doc = $doc:literal])*
-        $variant:ident($name:ident) $text:literal {
-            $($(#[doc = $field_doc:literal])* $field:ident: $type:ty $(=> $access:ident $form:ident)?,)*
-        }
-    )*) => {
-        /// One piece of work for a backend.
-        #[derive(Clone, Copy, Debug)]
-        #[non_exhaustive]
-        pub enum Op {
-            $(#[doc = concat!("See [`", stringify!($name), "`].")] $variant($name),)*
-        }
-
-        impl Op {
-            /// The op's name in snake case.
-            pub fn name(&self) -> &'static str {
-                match self {
-                    $(Self::$variant(_) => $text,)*
-                }
-            }
-
-            /// Calls `visit` on each tensor that the op has, in the order of its fields.
-            #[inline]
-            pub fn for_each_tensor<'a>(&'a mut self, mut visit: impl FnMut(&'a mut Tensor, Access, Form)) {
-                match self {
-                    $(Self::$variant(op) => {$($(
-                        if let Some(tensor) = op.$field.tensor() {
-                            visit(tensor, Access::$access, Form::$form);
-                        }
-                    )?)*})*
-                }
-            }
-        }
-
-        $(
-            $(#[doc = $doc])*
-            #[derive(Clone, Copy, Debug)]
-            #[non_exhaustive]
-            pub struct $name {$(
-                $(#[doc = $field_doc])*
-                $(#[doc = concat!("\n\n[`Access::", stringify!($access), "`], [`Form::", stringify!($form), "`].")])?
-                pub $field: $type,
-            )*}
-
-            impl From<$name> for Op {
-                #[inline]
-                fn from(op: $name) -> Self {
-                    Self::$variant(op)
-                }
-            }
-        )*
-
-        crate::plugin::wire::op_records! { $($variant($name) $text { $($field: $type),* })* }
-    };
-}
-
-/// A contiguous tensor seen as `[outer, len, inner]`, around the axis that an op works along.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Axis {
-    /// The product of the axes before it.
-    pub outer: usize,
-    /// Its length.
-    pub len: usize,
-    /// The product of the axes after it.
-    pub inner: usize,
-}
-
-/// How a filter or a pooling window moves over an image. Each pair is `[height, width]`, and below 2³¹.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct Window {
-    /// Its size, before dilation.
-    pub size: [usize; 2],
-    /// Padding on each side. For pooling it is at most half the size.
-    pub pads: [usize; 2],
-    /// Its step.
-    pub strides: [usize; 2],
-    /// The distance between its taps: 1 for pooling.
-    pub dilations: [usize; 2],
-}
-
-/// What the three convolution ops share.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct Convolution {
-    /// How the filter moves.
-    pub window: Window,
-    /// The number of groups that the channels are split into.
-    pub groups: usize,
-    /// Whether f32 products may be TF32.
-    pub tf32: bool,
-    /// Whether the algorithm may be chosen by timing, among all, the non-deterministic ones too.
-    pub search: bool,
-}
-
-/// How a rotary embedding turns a head.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Rotation {
-    /// The number of pairs that turn. The values after them are copied.
-    pub half: usize,
-    /// Which values pair up.
-    pub pairing: Pairing,
-}
+use super::traits::{Class, Product, Slot, Traits, bytes, unread};
+use super::{Axis, Convolution, Positions, Rotation, Weights, Window};
+use crate::backend::version::{Versioned, versioned_fields};
+use crate::backend::{Access, Form, Input, Tensor};
+use crate::{Activation, Binary, Compare, Distribution, PoolMode, Reduce, Scalar, Unary};
 
 ops! {
     /// Elementwise: `y = function(x)`, in one float type.
@@ -161,6 +23,9 @@ ops! {
         x: Tensor => Read Any,
         /// The output.
         y: Tensor => Write Any,
+    } + traits {
+        const CLASS: Class = Class::Elementwise;
+        fn function(&self) -> Option<&dyn Debug> { Some(&self.function) }
     }
 
     /// Elementwise: `y = function(a, b)`, in one type. At least one input is a tensor.
@@ -173,6 +38,9 @@ ops! {
         b: Input => Read Any,
         /// The output.
         y: Tensor => Write Any,
+    } + traits {
+        const CLASS: Class = Class::Elementwise;
+        fn function(&self) -> Option<&dyn Debug> { Some(&self.function) }
     }
 
     /// Elementwise: `y` is 1 where the comparison holds, and 0 elsewhere. At least one input is a tensor.
@@ -185,6 +53,9 @@ ops! {
         b: Input => Read Any,
         /// The output, u8.
         y: Tensor => Write Any,
+    } + traits {
+        const CLASS: Class = Class::Elementwise;
+        fn function(&self) -> Option<&dyn Debug> { Some(&self.function) }
     }
 
     /// Elementwise: `y` is `a` where the condition is not 0, and `b` elsewhere.
@@ -197,6 +68,8 @@ ops! {
         b: Input => Read Any,
         /// The output.
         y: Tensor => Write Any,
+    } + traits {
+        const CLASS: Class = Class::Elementwise;
     }
 
     /// Elementwise: `y = x`, between any two types, as Rust's `as`. Within one type every bit is kept.
@@ -205,6 +78,8 @@ ops! {
         x: Tensor => Read Any,
         /// The output.
         y: Tensor => Write Any,
+    } + traits {
+        const CLASS: Class = Class::Elementwise;
     }
 
     /// Elementwise: every element gets the [bits](Scalar::to_bits) of one value.
@@ -213,6 +88,8 @@ ops! {
         value: Scalar,
         /// The output.
         y: Tensor => Write Any,
+    } + traits {
+        const CLASS: Class = Class::Elementwise;
     }
 
     /// Elementwise: OCP E4M3 values times a scale.
@@ -223,6 +100,8 @@ ops! {
         x: Tensor => Read Any,
         /// The output, of any float type.
         y: Tensor => Write Any,
+    } + traits {
+        const CLASS: Class = Class::Elementwise;
     }
 
     /// Elementwise: `y = alpha · x + beta · y`, in one float type. With `beta` 0, `y` is not read.
@@ -235,6 +114,9 @@ ops! {
         x: Tensor => Read Any,
         /// The output.
         y: Tensor => Update Any,
+    } + traits {
+        const CLASS: Class = Class::Elementwise;
+        fn bytes(&self, all: f64) -> f64 { all - unread(self.beta, &self.y) }
     }
 
     /// Elementwise: `y = function(x)`, in one float type.
@@ -245,6 +127,9 @@ ops! {
         x: Tensor => Read Any,
         /// The output.
         y: Tensor => Write Any,
+    } + traits {
+        const CLASS: Class = Class::Elementwise;
+        fn function(&self) -> Option<&dyn Debug> { Some(&self.function) }
     }
 
     /// Elementwise: an activation's gradient, in one float type. Any input may be `dx`.
@@ -259,6 +144,9 @@ ops! {
         dy: Tensor => Read Any,
         /// The gradient of `x`.
         dx: Tensor => Write Any,
+    } + traits {
+        const CLASS: Class = Class::Elementwise;
+        fn function(&self) -> Option<&dyn Debug> { Some(&self.function) }
     }
 
     /// Random floats, by Philox 4x32-10.
@@ -289,6 +177,8 @@ ops! {
         x: Tensor => Read Contiguous,
         /// `[outer, inner]`: of `x`'s type, or for an index, of an index type that can hold it.
         y: Tensor => Write Contiguous,
+    } + traits {
+        fn function(&self) -> Option<&dyn Debug> { Some(&self.function) }
     }
 
     /// The softmax of `x · scale` along one axis, in one float type. A slice that is all −inf gives zeros, or −inf
@@ -357,6 +247,10 @@ ops! {
         weight_k: Option<Tensor> => Read Contiguous,
         /// The output, of `x`'s shape and type.
         y: Tensor => Write Lanes,
+    } + traits {
+        const FAULT: Option<&str> = Some("rope");
+        fn has_indices(&self) -> bool { self.positions.base.is_some() }
+        fn bytes(&self, _: f64) -> f64 { bytes(&self.x) + bytes(&self.y) }
     }
 
     /// Writes tokens into a cache. Where a sequence names a position twice, the later token wins.
@@ -367,6 +261,10 @@ ops! {
         positions: Positions => Read Any,
         /// `[batch, capacity, heads, dim]`, of any float type.
         cache: Tensor => Update Lanes,
+    } + traits {
+        const FAULT: Option<&str> = Some("append");
+        fn has_indices(&self) -> bool { self.positions.base.is_some() }
+        fn bytes(&self, _: f64) -> f64 { bytes(&self.x) + (self.x.len() * self.cache.dtype.size()) as f64 }
     }
 
     /// `y[o, j, i] = x[o, indices[j], i]`, in any one type.
@@ -379,6 +277,9 @@ ops! {
         indices: Tensor => Read Contiguous,
         /// `[outer, count, inner]`.
         y: Tensor => Write Contiguous,
+    } + traits {
+        const FAULT: Option<&str> = Some("index_select");
+        fn bytes(&self, _: f64) -> f64 { bytes(&self.indices) + 2.0 * bytes(&self.y) }
     }
 
     /// `y[o, j, i] = x[o, indices[o, j, i], i]`, in any one type.
@@ -391,6 +292,9 @@ ops! {
         indices: Tensor => Read Contiguous,
         /// `[outer, count, inner]`.
         y: Tensor => Write Contiguous,
+    } + traits {
+        const FAULT: Option<&str> = Some("take_along");
+        fn bytes(&self, _: f64) -> f64 { bytes(&self.indices) + 2.0 * bytes(&self.y) }
     }
 
     /// `y[o, indices[j], i] += x[o, j, i]`, in any one type. Floats add up in f32, and are rounded once.
@@ -403,6 +307,9 @@ ops! {
         indices: Tensor => Read Contiguous,
         /// The table.
         y: Tensor => Update Contiguous,
+    } + traits {
+        const FAULT: Option<&str> = Some("index_add");
+        fn bytes(&self, _: f64) -> f64 { bytes(&self.indices) + 3.0 * bytes(&self.x) }
     }
 
     /// `c = alpha · a · b + beta · c`, over two batch axes with any strides. With `beta` 0, `c` is not read.
@@ -419,6 +326,12 @@ ops! {
         b: Tensor => Read Matrix,
         /// `[outer, inner, m, n]`, of that type or f32. Its [matrix](Tensor::matrix) is not transposed.
         c: Tensor => Update Lanes,
+    } + traits {
+        fn bytes(&self, all: f64) -> f64 { all - unread(self.beta, &self.c) }
+        fn product(&self) -> Option<Product> {
+            let ([outer, inner, m, k], [n]) = (self.a.dims(), self.b.dims());
+            Some(Product::matrices(self.a.dtype.name(), [m, n, k, outer * inner]))
+        }
     }
 
     /// `y = alpha · a · x + beta · y`. With `beta` 0, `y` is not read. If declined, it becomes a [`GemmOp`].
@@ -433,6 +346,11 @@ ops! {
         x: Tensor => Read Contiguous,
         /// `[m]`, of `x`'s type or f32.
         y: Tensor => Update Contiguous,
+    } + traits {
+        fn bytes(&self, all: f64) -> f64 { all - unread(self.beta, &self.y) }
+        fn product(&self) -> Option<Product> {
+            Some(Product::matrices(self.a.dtype.name(), [self.y.len(), 1, self.x.len(), 1]))
+        }
     }
 
     /// The values of a weight matrix.
@@ -443,6 +361,10 @@ ops! {
         indices: Option<Tensor> => Read Contiguous,
         /// `[count, cols]`, of any float type.
         y: Tensor => Write Contiguous,
+    } + traits {
+        const FAULT: Option<&str> = Some("dequantize_rows");
+        fn has_indices(&self) -> bool { self.indices.is_some() }
+        fn bytes(&self, all: f64) -> f64 { all + (self.y.len() / self.weights.cols * self.weights.row_bytes) as f64 }
     }
 
     /// `y = x · Wᵀ`. If it is declined with `norm`, `swiglu` or `residual`, it is offered again without them.
@@ -463,6 +385,12 @@ ops! {
         residual: Option<Tensor> => Read Rows,
         /// `[n, rows]`, or `[n, rows / 2]` under `swiglu`, of any float type.
         y: Tensor => Write Rows,
+    } + traits {
+        fn bytes(&self, all: f64) -> f64 { all + (self.weights.rows * self.weights.row_bytes) as f64 }
+        fn product(&self) -> Option<Product> {
+            let Weights { format, rows, cols, .. } = self.weights;
+            Some(Product::matrices(format.name(), [self.x.len() / cols, rows, cols, 1]))
+        }
     }
 
     /// `y = softmax(scale · q · kᵀ + mask) · v`. A query that sees no key gives zeros, and so does every query of a
@@ -484,6 +412,10 @@ ops! {
         mask: Option<Tensor> => Read Any,
         /// Of `q`'s shape and type.
         y: Tensor => Write Lanes,
+    } + traits {
+        const FAULT: Option<&str> = Some("attention");
+        fn has_indices(&self) -> bool { self.lengths.is_some() }
+        fn bytes(&self, all: f64) -> f64 { if self.lengths.is_some() { 0.0 } else { all } }
     }
 
     /// Turns `q` and `new_k` by their positions, appends `new_k` and `new_v` to the caches, and attends causally.
@@ -512,6 +444,9 @@ ops! {
         v: Tensor => Update Lanes,
         /// Of `q`'s shape and type.
         y: Tensor => Write Lanes,
+    } + traits {
+        const FAULT: Option<&str> = Some("append_attention");
+        fn bytes(&self, _: f64) -> f64 { 0.0 }
     }
 
     /// `y = relu(conv(x, w) + bias + residual)`, in one float type. If it is declined with any of the three, it is
@@ -531,6 +466,9 @@ ops! {
         residual: Option<Tensor> => Read Image,
         /// `[n, k, p, q]`.
         y: Tensor => Write Image,
+    } + traits {
+        const CLASS: Class = Class::Dnn;
+        fn product(&self) -> Option<Product> { Some(Product::convolution(&self.x, &self.w, &self.y)) }
     }
 
     /// The gradient of a convolution's input, in one float type.
@@ -543,6 +481,9 @@ ops! {
         dy: Tensor => Read Image,
         /// `[n, c, h, w]`.
         dx: Tensor => Write Image,
+    } + traits {
+        const CLASS: Class = Class::Dnn;
+        fn product(&self) -> Option<Product> { Some(Product::convolution(&self.dx, &self.w, &self.dy)) }
     }
 
     /// The gradient of a convolution's filter, in one float type.
@@ -555,6 +496,9 @@ ops! {
         dy: Tensor => Read Image,
         /// `[k, c / groups, r, s]`.
         dw: Tensor => Write Image,
+    } + traits {
+        const CLASS: Class = Class::Dnn;
+        fn product(&self) -> Option<Product> { Some(Product::convolution(&self.x, &self.dw, &self.dy)) }
     }
 
     /// Batch norm with given statistics. Parameters are f32 `[channels.len]`.
@@ -575,6 +519,8 @@ ops! {
         variance: Tensor => Read Contiguous,
         /// The output, of `x`'s type.
         y: Tensor => Write Contiguous,
+    } + traits {
+        const CLASS: Class = Class::Dnn;
     }
 
     /// Batch norm with the batch's statistics, of two or more values a channel. Parameters are f32 `[channels.len]`.
@@ -601,6 +547,8 @@ ops! {
         saved_inv_std: Tensor => Write Contiguous,
         /// The output, of `x`'s type.
         y: Tensor => Write Contiguous,
+    } + traits {
+        const CLASS: Class = Class::Dnn;
     }
 
     /// The gradients of [`BatchNormTrainingOp`]. Parameters are f32 `[channels.len]`.
@@ -623,6 +571,8 @@ ops! {
         dbias: Tensor => Write Contiguous,
         /// The gradient of `x`, of its type.
         dx: Tensor => Write Contiguous,
+    } + traits {
+        const CLASS: Class = Class::Dnn;
     }
 
     /// Pooling, in one float type. Every window covers at least one pixel.
@@ -635,6 +585,9 @@ ops! {
         x: Tensor => Read Image,
         /// `[n, c, p, q]`.
         y: Tensor => Write Image,
+    } + traits {
+        const CLASS: Class = Class::Dnn;
+        fn function(&self) -> Option<&dyn Debug> { Some(&self.mode) }
     }
 
     /// The gradient of pooling, in one float type.
@@ -651,35 +604,8 @@ ops! {
         dy: Tensor => Read Image,
         /// The gradient of `x`.
         dx: Tensor => Write Image,
-    }
-}
-
-impl Op {
-    /// Whether each element of the output depends only on the elements in the same place of the inputs.
-    #[inline]
-    pub fn is_elementwise(&self) -> bool {
-        use Op::*;
-        matches!(self, Unary(_) | Binary(_) | Compare(_) | Select(_) | Copy(_) | Fill(_))
-            || matches!(self, DequantizeFp8(_) | Axpby(_) | Activation(_) | ActivationBackward(_))
-    }
-
-    /// Whether it is a convolution, a batch norm or a pooling: the ops that [`Dnn`](super::Dnn) is offered.
-    #[inline]
-    pub fn is_dnn(&self) -> bool {
-        use Op::*;
-        matches!(self, Conv(_) | ConvBackwardData(_) | ConvBackwardFilter(_) | Pool(_) | PoolBackward(_))
-            || matches!(self, BatchNorm(_) | BatchNormTraining(_) | BatchNormBackward(_))
-    }
-
-    /// Whether it reads indices or positions from the device, and so may raise the [fault flag](super::Call::fault).
-    #[inline]
-    pub fn may_fault(&self) -> bool {
-        match self {
-            Self::IndexSelect(_) | Self::TakeAlong(_) | Self::IndexAdd(_) | Self::AppendAttention(_) => true,
-            Self::Rope(RopeOp { positions, .. }) | Self::Append(AppendOp { positions, .. }) => positions.base.is_some(),
-            Self::Dequantize(op) => op.indices.is_some(),
-            Self::Attention(op) => op.lengths.is_some(),
-            _ => false,
-        }
+    } + traits {
+        const CLASS: Class = Class::Dnn;
+        fn function(&self) -> Option<&dyn Debug> { Some(&self.mode) }
     }
 }

@@ -19,12 +19,15 @@
 //! ```
 
 use std::ffi::c_void;
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use gral_nccl::{Collective, DataType, RawOperation, Reduction};
 
 use crate::backend::{Call, Tensor};
 use crate::error::{ensure, invalid, unsupported};
+use crate::front::fault::PeerCheck;
 use crate::front::stream::Use;
 use crate::interop::RawDevice;
 use crate::profile::Label;
@@ -65,11 +68,17 @@ impl UniqueId {
 /// Shapes do not matter, and the arithmetic is the library's, which sums 16-bit floats in 16 bits.
 ///
 /// Work that has not ended within the timeout of being queued, or whose peer has failed, is aborted. Its outputs then
-/// hold anything, the stream's next wait says why, and the communicator refuses all further work.
-#[derive(Debug)]
+/// hold anything, the first wait that covers it says why, and the communicator refuses all further work.
 pub struct Communicator {
     inner: gral_nccl::Communicator,
+    health: PeerCheck,
     device: Device,
+}
+
+impl fmt::Debug for Communicator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Communicator(rank {} of {} on {})", self.rank(), self.size(), self.device.id())
+    }
 }
 
 impl Communicator {
@@ -79,7 +88,8 @@ impl Communicator {
         let stream = unsafe { vendor_stream(device, std::ptr::null_mut()) }?;
         let joined = device.guarded(|| Ok(gral_nccl::Communicator::new(&*stream, &id.0, rank, size, timeout)?));
         let inner = joined.map_err(|error| error.during(format_args!("joining as rank {rank} of {size}")))?;
-        Ok(Self { inner, device: device.clone() })
+        let health = inner.health().clone();
+        Ok(Self { inner, health: Arc::new(move || Ok(health.check()?)), device: device.clone() })
     }
 
     /// This process's rank.
@@ -165,7 +175,7 @@ impl Communicator {
             // SAFETY: the steps fit their views, whose memory is claimed.
             let run = |call: &Call<'_>| unsafe { self.run(&*raw, steps, call) };
             turn.timed(|| Label::of_bytes("collective", bytes), || turn.call(run))?;
-            turn.watch_peers(self.inner.health());
+            turn.watch_peers(&self.health);
             Ok(())
         })
     }

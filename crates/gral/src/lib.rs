@@ -30,6 +30,7 @@ mod dtype;
 mod error;
 mod front;
 mod function;
+mod host;
 pub mod interop;
 pub mod kernel;
 pub mod plugin;

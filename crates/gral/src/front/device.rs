@@ -7,6 +7,7 @@ use parking_lot::{Mutex, ReentrantMutex};
 
 use crate::backend::{self, Backend, Runtime};
 use crate::error::invalid;
+use crate::front::fault::{Ledger, Report};
 use crate::front::order::Timeline;
 use crate::{
     DeviceKind, Error, ErrorKind, Library, MemoryKind, MemoryPool, Properties, Result, Stream, profile, registry,
@@ -25,6 +26,8 @@ struct Shared {
     /// The first error that said that the device is lost.
     lost: OnceLock<Error>,
     timelines: Mutex<Vec<Weak<Timeline>>>,
+    /// The ledgers of dropped streams that had faults to report.
+    dropped: Mutex<Vec<Arc<Ledger>>>,
     /// The backend's stream on which graphs are captured, so that no stream of the user's is ever in that state.
     capture_stream: Mutex<Option<Box<dyn backend::Stream>>>,
     /// By [`MemoryKind`].
@@ -111,10 +114,10 @@ impl Device {
     pub(crate) fn from_runtime(backend: &dyn Backend, index: usize, runtime: Arc<dyn Runtime>, named: bool) -> Self {
         let kinds = [MemoryKind::Device, MemoryKind::Pinned, MemoryKind::Managed];
         let pools = kinds.map(|kind| MemoryPool::new(runtime.clone(), kind));
-        let (id, lost, timelines, capture_stream) =
-            (id_of(backend, index), OnceLock::new(), Mutex::default(), None.into());
-        let contract = backend.contract_version();
-        let device = Self(Arc::new(Shared { id, named, contract, lost, timelines, capture_stream, pools, runtime }));
+        let (id, contract) = (id_of(backend, index), backend.contract_version());
+        let (lost, timelines, dropped, capture_stream) = Default::default();
+        let shared = Shared { id, named, contract, lost, timelines, dropped, capture_stream, pools, runtime };
+        let device = Self(Arc::new(shared));
         let mut open = OPEN.lock();
         open.retain(|device| device.strong_count() > 0);
         open.push(Arc::downgrade(&device.0));
@@ -167,10 +170,28 @@ impl Device {
         Stream::from_backend(self, self.guarded(|| self.0.runtime.stream())?)
     }
 
-    /// Waits for the work of all of its streams. An index out of range is left for each stream's own wait to report.
+    /// Waits for the work of all of its streams, and reports any fault of it, that of dropped streams too.
     pub fn synchronize(&self) -> Result<()> {
         let timelines: Vec<_> = self.0.timelines.lock().iter().filter_map(Weak::upgrade).collect();
-        self.guarded(|| timelines.iter().map(|timeline| timeline.finish()).fold(Ok(()), Result::and))
+        let ticks: Vec<_> = timelines.iter().map(|timeline| timeline.queued()).collect();
+        self.guarded(|| timelines.iter().map(|timeline| timeline.finish()).fold(Ok(()), Result::and))?;
+        let mut report = Report::default();
+        timelines.iter().zip(ticks).for_each(|(timeline, tick)| timeline.take_faults(tick, &mut report));
+        let dropped = std::mem::take(&mut *self.0.dropped.lock());
+        dropped.iter().for_each(|ledger| ledger.take(u64::MAX, &mut report));
+        self.guarded(|| Ok(())).and(report.into_result())
+    }
+
+    /// Keeps the faults of a stream that is being dropped, if it has any, for [`synchronize`](Self::synchronize).
+    pub(crate) fn keep_faults(&self, ledger: &Arc<Ledger>) {
+        // A few are enough to make that call fail, and a program may never make it.
+        const MOST_KEPT: usize = 64;
+        if ledger.is_open(u64::MAX) {
+            let mut dropped = self.0.dropped.lock();
+            dropped.retain(|ledger| ledger.is_open(u64::MAX));
+            dropped.truncate(MOST_KEPT - 1);
+            dropped.push(ledger.clone());
+        }
     }
 
     /// The cache that its buffers of one kind come from.
@@ -199,7 +220,12 @@ impl Device {
         profile::read_environment()?;
         let timeline = Arc::new(Timeline::new(stream, self.0.runtime.clone()));
         let mut timelines = self.0.timelines.lock();
-        timelines.retain(|timeline| timeline.strong_count() > 0);
+        // Sweeping only a full list keeps the cost of making a stream constant.
+        if timelines.len() == timelines.capacity() {
+            timelines.retain(|timeline| timeline.strong_count() > 0);
+            let live = timelines.len();
+            timelines.reserve(live);
+        }
         timelines.push(Arc::downgrade(&timeline));
         Ok(timeline)
     }

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::fault::{Ledger, Sources};
 use crate::backend::{Event, Runtime, Stream};
 use crate::{ErrorKind, Result};
 
@@ -31,6 +32,8 @@ pub(crate) struct Timeline {
     /// Work up to this tick is known to be over.
     done: AtomicU64,
     marks: Mutex<VecDeque<Mark>>,
+    pub(crate) ledger: Arc<Ledger>,
+    pub(super) sources: Sources,
     /// Distinct in the process, and rising in the order that streams are made.
     pub(crate) number: u64,
     /// Last, so that it outlives the events.
@@ -41,13 +44,15 @@ impl Timeline {
     pub(crate) fn new(stream: &Arc<dyn Stream>, runtime: Arc<dyn Runtime>) -> Self {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let (stream, number) = (Arc::downgrade(stream), MADE.fetch_add(1, Ordering::Relaxed));
-        Self { stream, queued: 0.into(), done: 0.into(), marks: Mutex::default(), number, runtime }
+        let (marks, ledger, sources) = Default::default();
+        Self { stream, queued: 0.into(), done: 0.into(), marks, ledger, sources, number, runtime }
     }
 
     /// Notes that the stream has finished its work, and gets no more.
     pub(crate) fn close(&self) {
         self.set_done(u64::MAX);
         self.marks.lock().clear();
+        self.ledger.close();
     }
 
     #[inline]
@@ -82,6 +87,7 @@ impl Timeline {
         let Some(stream) = self.stream() else { return Ok(None) };
         let mut marks = self.marks.lock();
         let mark = (self.queued(), stream.record(timed)?);
+        self.ledger.ask_for_reading();
         while marks.len() >= KEPT_MARKS || marks.front().is_some_and(|&(tick, _)| self.is_done(tick)) {
             marks.pop_front();
         }
@@ -134,7 +140,12 @@ impl Timeline {
 }
 
 /// Work on another stream that has to be over first.
-pub(crate) type Hazard = (Arc<Timeline>, u64);
+pub(crate) struct Hazard {
+    pub(crate) timeline: Arc<Timeline>,
+    pub(crate) tick: u64,
+    /// Whether that work was on an earlier buffer in the same memory, so that its faults are none of the new one's.
+    pub(crate) is_reuse: bool,
+}
 
 #[derive(Clone)]
 struct LastUse {
@@ -142,6 +153,20 @@ struct LastUse {
     /// The last read or write.
     any: u64,
     write: u64,
+    /// Whether it was a use of an earlier buffer.
+    inherited: bool,
+}
+
+impl LastUse {
+    /// Whether whoever follows its work up to `tick` may have a fault to report.
+    fn may_report(&self, tick: u64) -> bool {
+        !self.inherited && self.timeline.may_report(tick)
+    }
+
+    /// Whether its work up to `tick` still matters.
+    fn is_pending(&self, tick: u64) -> bool {
+        !self.timeline.is_done(tick) || self.may_report(tick)
+    }
 }
 
 /// The history of one block of memory. It stays with the block in the pool, so reuse needs no rule of its own.
@@ -163,7 +188,7 @@ impl Usage {
         }
         self.touched = true;
         let own = &mut self.uses[0];
-        own.any = tick;
+        (own.any, own.inherited) = (tick, false);
         if write {
             own.write = tick;
         }
@@ -176,24 +201,31 @@ impl Usage {
                 return true;
             }
             let tick = if write { last.any } else { last.write };
-            if !last.timeline.is_done(tick) {
-                hazards.push((last.timeline.clone(), tick));
+            if last.is_pending(tick) {
+                hazards.push(Hazard { timeline: last.timeline.clone(), tick, is_reuse: last.inherited });
             }
             // Whoever waits for this write also waits for all that the write waited for.
-            !write && !last.timeline.is_done(last.any)
+            !write && last.is_pending(last.any)
         });
         let own = self.uses.iter().position(|last| Arc::ptr_eq(&last.timeline, timeline)).unwrap_or_else(|| {
-            self.uses.push(LastUse { timeline: timeline.clone(), any: 0, write: 0 });
+            self.uses.push(LastUse { timeline: timeline.clone(), any: 0, write: 0, inherited: false });
             self.uses.len() - 1
         });
         self.uses.swap(0, own);
     }
 
-    /// A stream that a write on `timeline`, or from the host if there is none, may have to wait for.
+    /// Whether a write on `timeline`, or from the host if there is none, would wait for no other stream.
     #[inline]
-    pub(crate) fn blocker(&self, timeline: Option<&Arc<Timeline>>) -> Option<&Arc<Timeline>> {
+    pub(crate) fn is_free_for(&self, timeline: Option<&Arc<Timeline>>) -> bool {
+        super::count_step();
         let is_own = |last: &LastUse| timeline.is_some_and(|timeline| Arc::ptr_eq(&last.timeline, timeline));
-        self.uses.iter().find(|last| !is_own(last) && !last.timeline.is_done(last.any)).map(|last| &last.timeline)
+        self.uses.iter().all(|last| is_own(last) || last.timeline.is_done(last.any))
+    }
+
+    /// The lowest and the highest [number](Timeline::number) of the streams whose work on it may not be over.
+    pub(crate) fn holders(&self) -> (u64, u64) {
+        let busy = self.uses.iter().filter(|last| !last.timeline.is_done(last.any)).map(|last| last.timeline.number);
+        busy.fold((u64::MAX, 0), |(lowest, highest), number| (lowest.min(number), highest.max(number)))
     }
 
     /// Takes on the history of memory that this block covers.
@@ -205,6 +237,22 @@ impl Usage {
             }
         }
         self.uses.retain(|last| !last.timeline.is_done(last.any));
+        self.pass_on();
+    }
+
+    /// Notes that the memory goes to another buffer.
+    #[inline]
+    pub(crate) fn pass_on(&mut self) {
+        self.uses.iter_mut().for_each(|last| last.inherited = true);
+    }
+
+    /// The work on it that may have a fault to report.
+    pub(crate) fn unreported(&self) -> Vec<(Arc<Timeline>, u64)> {
+        self.uses
+            .iter()
+            .filter(|last| last.may_report(last.any))
+            .map(|last| (last.timeline.clone(), last.any))
+            .collect()
     }
 
     /// Blocks until every use is over.

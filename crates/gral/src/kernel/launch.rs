@@ -1,7 +1,7 @@
 //! Queuing a custom kernel.
 
 use super::{Argument, Kernel};
-use crate::backend::RawArgument;
+use crate::backend::{Memory, RawArgument};
 use crate::error::ensure;
 use crate::{Result, Stream};
 
@@ -42,22 +42,29 @@ impl Launch {
 
 /// An argument as a graph keeps it.
 enum Kept {
+    /// A buffer, by its number among the step's places in memory.
+    Place(usize),
     Plain(RawArgument<'static>),
     Bytes(Box<[u8]>),
 }
 
 impl Kept {
-    fn new(argument: RawArgument<'_>) -> Self {
+    fn new(argument: RawArgument<'_>, places: &mut Vec<Memory>) -> Self {
         match argument {
-            RawArgument::Buffer(memory) => Self::Plain(RawArgument::Buffer(memory)),
+            RawArgument::Buffer(Some(memory)) => {
+                places.push(memory);
+                Self::Place(places.len() - 1)
+            }
+            RawArgument::Buffer(None) => Self::Plain(RawArgument::Buffer(None)),
             RawArgument::Word(word) => Self::Plain(RawArgument::Word(word)),
             RawArgument::Long(long) => Self::Plain(RawArgument::Long(long)),
             RawArgument::Bytes(bytes) => Self::Bytes(bytes.into()),
         }
     }
 
-    fn raw(&self) -> RawArgument<'_> {
+    fn raw(&self, places: &[Memory]) -> RawArgument<'_> {
         match self {
+            Self::Place(number) => RawArgument::Buffer(Some(places[*number])),
             Self::Plain(argument) => *argument,
             Self::Bytes(bytes) => RawArgument::Bytes(bytes),
         }
@@ -94,10 +101,11 @@ impl Stream {
                 return Ok(());
             }
             if self.is_capturing() {
-                let kept: Vec<_> = arguments.iter().map(|argument| Kept::new(argument.raw)).collect();
+                let mut places = Vec::new();
+                let kept: Vec<_> = arguments.iter().map(|argument| Kept::new(argument.raw, &mut places)).collect();
                 let function = kernel.function.clone();
-                return job.submit_with(move |call| {
-                    let raw: Vec<_> = kept.iter().map(Kept::raw).collect();
+                return job.submit_with(&places, move |call, places| {
+                    let raw: Vec<_> = kept.iter().map(|kept| kept.raw(places)).collect();
                     // SAFETY: the caller vouches for the kernel, and each replay claims its memory.
                     unsafe { function.launch(call.stream(), &launch, &raw) }
                 });

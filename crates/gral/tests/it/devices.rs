@@ -80,7 +80,8 @@ fn the_current_device_is_scoped_and_per_thread() -> Outcome {
 }
 
 fn a_device_waits_for_all_its_streams(target: Target) -> Outcome {
-    let device = target.device()?;
+    // On a shared device this wait would take other tests' faults.
+    let device = target.private()?;
     let streams = [device.stream()?, device.stream()?];
     let mut ends = Vec::new();
     for stream in &streams {

@@ -12,6 +12,7 @@ pub fn cases() -> Vec<Case> {
         graphs_nest,
         temporaries_share_memory,
         values_from_outside_last_for_every_replay,
+        an_input_shares_no_memory_with_a_temporary,
         a_capture_cannot_wait,
         a_replay_reports_a_bad_index,
     ]
@@ -72,6 +73,43 @@ fn values_from_outside_last_for_every_replay(target: Target) -> Outcome {
     })?;
     (0..3).try_for_each(|_| stream.replay(&graph))?;
     assert_eq!(stream.download(&sum)?, [0, 3, 6, 9]);
+    Ok(())
+}
+
+fn an_input_shares_no_memory_with_a_temporary(target: Target) -> Outcome {
+    let stream = target.device()?.stream()?;
+    // The input is filled during the capture and kept, or filled after it, or filled during it and dropped.
+    for (during, kept) in [(true, true), (false, true), (true, false)] {
+        let (mut y, mut input) = (stream.zeros::<i32>(2)?, None);
+        let mut host = stream.device().pinned::<i32>(2)?;
+        let graph = stream.capture(|recorder| {
+            // Every kind of step, on two temporaries in turn, which have the memory that the input gets next.
+            let mut first = recorder.zeros::<i32>(2)?;
+            recorder.upload_into(&[100], &mut first, 1)?;
+            recorder.download_async(&first, &mut host, 0)?;
+            drop(first);
+            let mut second = recorder.alloc::<i32>(2)?;
+            recorder.upload_async(&host, 0, &mut second)?;
+            recorder.replay(&stream.capture(|inner| inner.binary(Binary::Add, InPlace, 7, &mut second))?)?;
+            recorder.copy(&second, &mut y)?;
+            drop(second);
+
+            let mut x = recorder.alloc::<i32>(2)?;
+            if during {
+                stream.upload_into(&[1, 2], &mut x, 0)?;
+            }
+            recorder.binary(Binary::Add, InPlace, &x, &mut y)?;
+            input = kept.then_some(x);
+            Ok(())
+        })?;
+        if let Some(x) = input.as_mut().filter(|_| !during) {
+            stream.upload_into(&[1, 2], x, 0)?;
+        }
+        for _ in 0..2 {
+            stream.replay(&graph)?;
+            assert_eq!(stream.download(&y)?, [8, 109]);
+        }
+    }
     Ok(())
 }
 

@@ -9,6 +9,7 @@ mod devices;
 mod dlpack;
 mod endurance;
 mod examples;
+mod faults;
 mod graphs;
 mod kernels;
 mod memory;
@@ -29,6 +30,7 @@ fn cases() -> Vec<support::Case> {
         arena::cases(),
         devices::cases(),
         dlpack::cases(),
+        faults::cases(),
         graphs::cases(),
         kernels::cases(),
         memory::cases(),
@@ -52,6 +54,7 @@ fn main() -> std::process::ExitCode {
         dlpack::tests(),
         endurance::tests(),
         examples::tests(),
+        faults::tests(),
         memory::tests(),
         ordering::tests(),
         plugins::tests(),

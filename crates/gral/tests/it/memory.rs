@@ -22,10 +22,70 @@ pub fn cases() -> Vec<Case> {
 }
 
 pub fn tests() -> Vec<Test> {
-    tests![a_full_device_drains_and_goes_on, what_fits_only_unrounded_is_served, scratch_memory_may_be_a_larger_block]
+    let mut tests = tests![
+        a_full_device_drains_and_goes_on,
+        what_fits_only_unrounded_is_served,
+        scratch_memory_may_be_a_larger_block,
+        growing_buffers_leave_a_bounded_cache,
+        a_steady_loop_stops_asking_the_driver,
+    ];
+    if cfg!(target_os = "linux") {
+        tests.push(Test::of(the_cpu_promises_no_more_than_the_host_has).isolated(|_| Ok(())));
+    }
+    tests
 }
 
 const MIB: usize = 1 << 20;
+
+// These three touch no page of their buffers, so they take little real memory.
+
+fn growing_buffers_leave_a_bounded_cache() -> Outcome {
+    for (count, last) in [(4, 8 * MIB), (8, 64 * MIB)] {
+        let device = Target::Backend("cpu").private()?;
+        let (stream, pool) = (device.stream()?, device.memory_pool(MemoryKind::Device));
+        let (mut buffers, mut len) = ((0..count).map(|_| None).collect::<Vec<_>>(), MIB);
+        while len < last {
+            for buffer in &mut buffers {
+                *buffer = Some(stream.alloc::<u8>(len)?);
+                assert!(pool.stats().cached_bytes <= pool.stats().peak_bytes.max(256 * MIB), "{:?}", pool.stats());
+            }
+            len += len / 16;
+        }
+        assert!(pool.stats().cached_bytes > 128 * MIB);
+    }
+    Ok(())
+}
+
+fn a_steady_loop_stops_asking_the_driver() -> Outcome {
+    // The buffers of each step, in MiB. The steps of the last two loops do not fit under the cap together.
+    let loops: [&[&[usize]]; 4] =
+        [&[&[100], &[60, 60]], &[&[200, 200, 50]], &[&[300], &[200]], &[&[256, 256], &[128, 128], &[64, 64]]];
+    for steps in loops {
+        let device = Target::Backend("cpu").private()?;
+        let (stream, pool) = (device.stream()?, device.memory_pool(MemoryKind::Device));
+        let misses_after = |rounds: usize| -> Outcome<u64> {
+            for step in steps.repeat(rounds) {
+                step.iter().map(|size| stream.alloc::<u8>(size * MIB)).collect::<Result<Vec<_>, _>>()?;
+            }
+            Ok(pool.stats().misses)
+        };
+        assert_eq!(misses_after(4)?, misses_after(10)?, "{steps:?}");
+    }
+    Ok(())
+}
+
+fn the_cpu_promises_no_more_than_the_host_has() -> Outcome {
+    let device = Target::Backend("cpu").device()?;
+    let (stream, mut held) = (device.stream()?, Vec::new());
+    let swap = std::fs::read_to_string("/proc/meminfo")?;
+    let swap = swap.split("SwapTotal:").nth(1).and_then(|rest| rest.split_whitespace().next()).ok_or("no swap line")?;
+    let all = device.properties().memory_bytes as usize + swap.parse::<usize>()? * 1024;
+    let full = (0..=all / (256 * MIB)).try_for_each(|_| stream.alloc::<u8>(256 * MIB).map(|it| held.push(it)));
+    refused(full, OutOfMemory, "the host has");
+    held.clear();
+    // This size has no cached block, so the cache has to make room.
+    Ok(stream.alloc::<u8>(400 * MIB).map(drop)?)
+}
 
 fn scratch_memory_may_be_a_larger_block() -> Outcome {
     // A softmax copies a transposed input, of 1 MiB here, into scratch memory.
@@ -177,10 +237,11 @@ fn a_full_device_drains_and_goes_on() -> Outcome {
     let (device, probe) = Threaded::device(Pace::Lazy)?;
     probe.capacity.store(9 * MIB, SeqCst);
     let stream = device.stream()?;
+    let own = device.memory_pool(MemoryKind::Device).stats().live_bytes;
     drop((stream.zeros::<u8>(4 * MIB)?, device.managed::<u8>(4 * MIB)?));
     let large = stream.zeros::<u8>(8 * MIB)?;
     let error = stream.alloc::<u8>(2 * MIB).unwrap_err();
-    let sizes = [2 * MIB, 8 * MIB + 256].map(|bytes| error.to_string().contains(&bytes.to_string()));
+    let sizes = [2 * MIB, 8 * MIB + own].map(|bytes| error.to_string().contains(&bytes.to_string()));
     assert_eq!((error.kind(), sizes), (OutOfMemory, [true; 2]), "{error}");
     drop(large);
     assert_eq!(stream.download(&stream.upload(&vec![7u8; 2 * MIB])?)?, vec![7; 2 * MIB]);
@@ -189,7 +250,7 @@ fn a_full_device_drains_and_goes_on() -> Outcome {
 
 fn what_fits_only_unrounded_is_served() -> Outcome {
     let (device, probe) = Threaded::device(Pace::Lazy)?;
-    probe.capacity.store(8 * MIB + 1024, SeqCst);
+    probe.capacity.store(8 * MIB + (64 << 10), SeqCst);
     assert_eq!(device.stream()?.zeros::<u8>(8 * MIB + 1)?.len(), 8 * MIB + 1);
     Ok(())
 }

@@ -266,8 +266,7 @@ fn indices_out_of_range(target: Target) -> Outcome {
     let (table, indices) = (stream.upload(&[7, 8])?, stream.upload(&[1, 2, -1, i64::MAX, i64::MIN, 1 << 32])?);
     let mut y = stream.alloc::<i32>(6)?;
     stream.index_select(&table, 0, &indices, &mut y)?;
-    assert_eq!(bystander.download(&y)?, [8, 0, 0, 0, 0, 0]);
-    device.synchronize()?;
-    refused(stream.download(&y), OutOfRange, "index");
+    refused(bystander.download(&y), OutOfRange, "index_select");
+    assert_eq!(stream.download(&y)?, [8, 0, 0, 0, 0, 0]);
     Ok(stream.synchronize()?)
 }

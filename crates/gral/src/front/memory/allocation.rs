@@ -3,7 +3,9 @@
 use std::any::Any;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
 
 use super::Piece;
 use super::arena::Region;
@@ -19,9 +21,14 @@ const WIDEST: usize = 8;
 /// What keeps foreign memory alive until it is dropped.
 pub(crate) type Owner = Box<dyn Any + Send + Sync>;
 
+/// The addresses of a capture's allocations that have lost an owner.
+pub(crate) type Released = Mutex<Vec<usize>>;
+
 /// Where an allocation's memory goes back to.
 pub(super) enum Source {
     Pool,
+    /// The pool too. While its capture lasts, that learns of each owner that goes.
+    Capture(Weak<Released>),
     Arena(Arc<Region>),
     /// Without an owner, whoever lent the memory answers for the work that is still queued on it.
     Foreign(Option<Owner>),
@@ -108,6 +115,22 @@ impl Allocation {
 }
 
 impl SharedAllocation {
+    /// Has pooled memory, which nothing shares yet, add its address to `released` whenever it loses an owner.
+    pub(crate) fn report_releases(&mut self, released: &Arc<Released>) {
+        if let Some(Allocation { source: source @ Source::Pool, .. }) = self.get_mut() {
+            *source = Source::Capture(Arc::downgrade(released));
+        }
+    }
+
+    /// Called by one of several owners, as it goes.
+    pub(super) fn note_release(&self) {
+        if let Source::Capture(released) = &self.source
+            && let Some(released) = released.upgrade()
+        {
+            released.lock().push(self.address());
+        }
+    }
+
     /// Has foreign memory, which nothing shares yet, drop `owner` once it is unused and its work is over.
     pub(crate) fn set_owner(&mut self, owner: Owner) {
         match self.get_mut() {
@@ -123,7 +146,7 @@ impl Drop for Allocation {
         // SAFETY: nothing uses the field again.
         let piece = unsafe { ManuallyDrop::take(&mut self.piece) };
         match &mut self.source {
-            Source::Pool => self.device.memory_pool(self.kind).give(piece),
+            Source::Pool | Source::Capture(_) => self.device.memory_pool(self.kind).give(piece),
             Source::Arena(region) => region.retire(self.offset, piece.usage.into_inner()),
             Source::Foreign(owner) => {
                 if owner.is_some() && !piece.usage.into_inner().settle() {

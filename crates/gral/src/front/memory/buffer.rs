@@ -50,7 +50,7 @@ impl<T: Pod> Buffer<T> {
         Ok(Buffer::new(self.allocation, bytes / size))
     }
 
-    /// Waits for the work on a buffer of managed or CPU memory, and lends its values to the host.
+    /// Waits for the work on a buffer of managed or CPU memory, reports any fault of it, and lends its values to the host.
     ///
     /// Until the guard is dropped, new work on the buffer is refused as [`Busy`](crate::ErrorKind::Busy).
     pub fn host(&self) -> Result<HostRef<'_, T>> {

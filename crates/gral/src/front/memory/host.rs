@@ -8,6 +8,7 @@ use bytemuck::Pod;
 
 use super::{Allocation, Piece};
 use crate::error::ensure;
+use crate::front::fault::Report;
 use crate::{Buffer, Device, Error, ErrorKind, MemoryKind, Result};
 
 /// Pinned host memory, which a device copies to and from while the host goes on.
@@ -32,7 +33,7 @@ impl<T: Pod> HostBuffer<T> {
         self.0.device()
     }
 
-    /// Waits for the copies that use it, and lends its values to the host.
+    /// Waits for the copies that use it, reports any fault of the work before them, and lends its values to the host.
     ///
     /// Until the guard is dropped, new copies are refused as [`Busy`](ErrorKind::Busy).
     pub fn host(&self) -> Result<HostRef<'_, T>> {
@@ -76,6 +77,14 @@ unsafe impl<T: Send + Sync> Sync for HostRef<'_, T> {}
 
 impl<'a, T: Pod> HostRef<'a, T> {
     pub(super) fn new(allocation: &'a Allocation, len: usize) -> Result<Self> {
+        let guard = Self::unreported(allocation, len)?;
+        let (work, mut report) = (allocation.usage.lock().unreported(), Report::default());
+        work.into_iter().for_each(|(timeline, tick)| timeline.take_faults(tick, &mut report));
+        report.into_result().map(|()| guard)
+    }
+
+    /// A guard that leaves the faults of the work that it waited for to a later wait.
+    pub(crate) fn unreported(allocation: &'a Allocation, len: usize) -> Result<Self> {
         let start = allocation.host_address()?.cast::<T>();
         ensure!(start.is_aligned(), "host access: the memory is not aligned to {} bytes", align_of::<T>());
         let mut usage = allocation.usage.lock();

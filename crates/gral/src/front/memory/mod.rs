@@ -8,8 +8,9 @@ mod host;
 mod pointer;
 mod pool;
 mod shared;
+mod shelf;
 
-pub(crate) use allocation::Allocation;
+pub(crate) use allocation::{Allocation, Released};
 pub use arena::Arena;
 pub use buffer::{Buffer, UntypedBuffer};
 pub use host::{HostBuffer, HostMut, HostRef};

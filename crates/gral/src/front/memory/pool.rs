@@ -1,7 +1,5 @@
 //! The size-bucketed cache of one device's allocations of one kind.
 
-#![expect(clippy::vec_box, reason = "a piece keeps its box as it moves between its owners and the cache")]
-
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
@@ -11,16 +9,10 @@ use parking_lot::Mutex;
 use super::GRAIN;
 use super::brief_lock::BriefLock;
 use super::shared::Husk;
+use super::shelf::{Shelf, bucket_of};
 use crate::backend::{Block, Runtime};
 use crate::front::order::{Timeline, Usage};
-use crate::{Device, Error, ErrorKind, MemoryKind, Result};
-
-/// Sizes in each doubling, so that rounding up wastes at most an eighth.
-const STEPS: usize = 8;
-
-/// Once one stream's work holds up this many cached blocks of a size, other streams wait for them rather than take new
-/// ones. With fewer, independent streams would run in turn. With no bound, a consumer's blocks would pile up.
-const MOST_HELD_UP: usize = 3;
+use crate::{Device, Error, ErrorKind, MemoryKind, Result, host};
 
 /// A block with its size and its history.
 pub(crate) struct Piece {
@@ -28,8 +20,8 @@ pub(crate) struct Piece {
     pub(crate) bytes: usize,
     /// Whether it goes back to the cache, rather than to the driver.
     pooled: bool,
-    /// The pool's count of requests when it last came back.
-    returned: u64,
+    /// How many blocks had come back to the pool when it last did.
+    pub(super) returned: u64,
     pub(crate) usage: Mutex<Usage>,
     pub(super) husk: Husk,
 }
@@ -64,90 +56,25 @@ pub struct PoolStats {
 /// The cache of one kind of a device's memory. [`Device::memory_pool`] gives it.
 ///
 /// A dropped buffer's memory waits here, and serves a later request of about its size, after the work that still uses
-/// it. Sizes are rounded up by at most an eighth, or to 256 bytes. When the device is full, its pools are drained and
-/// the request is tried again.
+/// it. Sizes are rounded up by at most an eighth, or to 256 bytes. The cache has a [cap](Self::set_cache_limit). When the
+/// device is full, its pools are drained and the request is tried again.
 pub struct MemoryPool {
     runtime: Arc<dyn Runtime>,
     kind: MemoryKind,
     max_bytes: usize,
+    in_host_memory: bool,
     shelf: BriefLock<Shelf>,
     /// The start and size of every block that has a host address.
     host_ranges: Mutex<BTreeMap<usize, usize>>,
-}
-
-struct Shelf {
-    /// In each, the block that came back first is first.
-    buckets: Vec<Vec<Box<Piece>>>,
-    stats: PoolStats,
-    limit: usize,
-}
-
-/// The bucket that serves `bytes`, and the size of its blocks.
-#[inline]
-fn bucket_of(bytes: usize) -> (usize, usize) {
-    let last = bytes.max(1) - 1;
-    let shift = (last / STEPS).max(GRAIN).ilog2();
-    let steps = last >> shift;
-    ((shift - GRAIN.ilog2()) as usize * STEPS + steps, (steps + 1) << shift)
-}
-
-impl Shelf {
-    /// If possible a block that `timeline` can use without waiting for another stream.
-    #[inline]
-    fn take(&mut self, index: usize, timeline: Option<&Arc<Timeline>>) -> Option<Box<Piece>> {
-        let bucket = self.buckets.get_mut(index)?;
-        let free = bucket.iter_mut().rposition(|piece| piece.usage.get_mut().blocker(timeline).is_none());
-        let place = free.or_else(|| worth_waiting_for(bucket, timeline))?;
-        let piece = self.remove(index, place);
-        self.stats.hits += 1;
-        self.count_live(piece.bytes);
-        Some(piece)
-    }
-
-    #[inline]
-    fn remove(&mut self, index: usize, place: usize) -> Box<Piece> {
-        let bucket = &mut self.buckets[index];
-        // The newest is the usual one, and `remove` would call `memmove` even for that.
-        let piece = if place + 1 == bucket.len() { bucket.swap_remove(place) } else { bucket.remove(place) };
-        self.stats.cached_allocations -= 1;
-        self.stats.cached_bytes -= piece.bytes;
-        piece
-    }
-
-    #[inline]
-    fn count_live(&mut self, bytes: usize) {
-        self.stats.live_allocations += 1;
-        self.stats.live_bytes += bytes;
-        self.stats.peak_bytes = self.stats.peak_bytes.max(self.stats.live_bytes);
-    }
-
-    /// Takes out the oldest blocks until at most `limit` bytes are left.
-    #[cold]
-    fn evict(&mut self, limit: usize) -> Vec<Box<Piece>> {
-        let mut evicted = Vec::new();
-        while self.stats.cached_bytes > limit {
-            let ages =
-                self.buckets.iter().enumerate().filter_map(|(index, bucket)| Some((bucket.first()?.returned, index)));
-            let Some((_, index)) = ages.min() else { break };
-            evicted.push(self.remove(index, 0));
-        }
-        evicted
-    }
-}
-
-/// The oldest block of a stream that holds up too many.
-#[cold]
-fn worth_waiting_for(bucket: &[Box<Piece>], timeline: Option<&Arc<Timeline>>) -> Option<usize> {
-    let blockers = || bucket.iter().map(|piece| piece.usage.lock().blocker(timeline).map(Arc::as_ptr));
-    blockers().position(|blocker| blockers().filter(|other| *other == blocker).nth(MOST_HELD_UP - 1).is_some())
 }
 
 impl MemoryPool {
     pub(crate) fn new(runtime: Arc<dyn Runtime>, kind: MemoryKind) -> Self {
         let stated = usize::try_from(runtime.properties().max_allocation_bytes).ok().filter(|&bytes| bytes > 0);
         let max_bytes = stated.unwrap_or(usize::MAX).min(isize::MAX as usize / 2);
-        let shelf = BriefLock::new(Shelf { buckets: Vec::new(), stats: PoolStats::default(), limit: usize::MAX });
-        Self { runtime, kind, max_bytes, shelf, host_ranges: Mutex::default() }
+        let shelf = BriefLock::new(Shelf::new());
+        let in_host_memory = kind == MemoryKind::Pinned || runtime.properties().shares_host_memory;
+        Self { runtime, kind, max_bytes, in_host_memory, shelf, host_ranges: Mutex::default() }
     }
 
     /// Its counts now.
@@ -166,10 +93,12 @@ impl MemoryPool {
         self.trim(0);
     }
 
-    /// Caps the bytes that it caches, from now on. The blocks that have waited longest go first. There is no cap until
-    /// this is called.
+    /// Caps the bytes that it caches, from now on. The blocks that have waited longest go first. Until this is called,
+    /// the cap is the larger of 256 MiB and the most bytes that have ever been live.
     pub fn set_cache_limit(&self, bytes: usize) {
-        self.shelf.lock().limit = bytes;
+        let mut shelf = self.shelf.lock();
+        (shelf.limit, shelf.is_default_limit) = (bytes, false);
+        drop(shelf);
         self.trim(bytes);
     }
 
@@ -185,23 +114,24 @@ impl MemoryPool {
         if bytes > self.max_bytes {
             return self.take_unpooled(device, bytes);
         }
-        let (index, size) = bucket_of(bytes);
+        let (index, _) = bucket_of(bytes);
         let cached = self.shelf.lock().take(index, timeline);
-        cached.map_or_else(|| self.take_new(device, bytes, size), Ok)
+        cached.map_or_else(|| self.take_uncached(device, bytes, timeline), Ok)
     }
 
     /// As [`take`](Self::take), for a block that comes back after one op, and so may as well be a few times too large.
     pub(crate) fn borrow(&self, device: &Device, bytes: usize, timeline: &Arc<Timeline>) -> Result<Box<Piece>> {
         let (index, _) = bucket_of(bytes.min(self.max_bytes));
-        let cached = (bytes <= self.max_bytes).then(|| {
-            let mut shelf = self.shelf.lock();
-            (index..=index + 2 * STEPS).find_map(|index| shelf.take(index, Some(timeline)))
-        });
+        let cached = (bytes <= self.max_bytes).then(|| self.shelf.lock().take_roomy(index, Some(timeline)));
         cached.flatten().map_or_else(|| self.take(device, bytes, Some(timeline)), Ok)
     }
 
     #[cold]
-    fn take_new(&self, device: &Device, bytes: usize, bucket_size: usize) -> Result<Box<Piece>> {
+    fn take_uncached(&self, device: &Device, bytes: usize, timeline: Option<&Arc<Timeline>>) -> Result<Box<Piece>> {
+        let (index, bucket_size) = bucket_of(bytes);
+        if let Some(piece) = self.shelf.lock().take_instead(index, timeline) {
+            return Ok(piece);
+        }
         let rounded = (bucket_size <= self.max_bytes).then(|| self.allocate(device, bucket_size, true));
         match rounded {
             Some(Err(error)) if error.kind() == ErrorKind::OutOfMemory && bucket_size - bytes >= GRAIN => {}
@@ -225,12 +155,12 @@ impl MemoryPool {
     }
 
     fn allocate(&self, device: &Device, bytes: usize, pooled: bool) -> Result<Box<Piece>> {
-        let block = self.runtime.allocate(self.kind, bytes).or_else(|error| {
+        let block = self.ask_driver(bytes).or_else(|error| {
             if error.kind() != ErrorKind::OutOfMemory {
                 return Err(error);
             }
             device.pools().iter().for_each(Self::drain);
-            self.runtime.allocate(self.kind, bytes)
+            self.ask_driver(bytes)
         });
         let block = block.map_err(|error| self.explain(device, bytes, error))?;
         if let Some(host) = block.host {
@@ -240,6 +170,14 @@ impl MemoryPool {
         shelf.stats.misses += 1;
         shelf.count_live(bytes);
         Ok(Box::new(Piece { pooled, ..*Piece::new(block, bytes, Usage::default()) }))
+    }
+
+    fn ask_driver(&self, bytes: usize) -> Result<Block> {
+        if !self.in_host_memory {
+            return self.runtime.allocate(self.kind, bytes);
+        }
+        host::memory::reserve(bytes)?;
+        self.runtime.allocate(self.kind, bytes).inspect_err(|_| host::memory::release(bytes))
     }
 
     fn explain(&self, device: &Device, bytes: usize, error: Error) -> Error {
@@ -256,24 +194,17 @@ impl MemoryPool {
             let ended = unsafe { self.runtime.end_host_access(self.kind, piece.bytes, piece.block) };
             piece.pooled &= ended.is_ok();
         }
+        piece.usage.get_mut().pass_on();
         let mut shelf = self.shelf.lock();
-        let Shelf { buckets, stats, limit } = &mut *shelf;
-        stats.live_allocations -= 1;
-        stats.live_bytes -= piece.bytes;
-        if !piece.pooled || piece.bytes > *limit {
+        shelf.stats.live_allocations -= 1;
+        shelf.stats.live_bytes -= piece.bytes;
+        let limit = shelf.limit;
+        if !piece.pooled || piece.bytes > limit {
             drop(shelf);
             return self.free(*piece);
         }
-        let (index, _) = bucket_of(piece.bytes);
-        if buckets.len() <= index {
-            buckets.resize_with(index + 1, Vec::new);
-        }
-        stats.cached_allocations += 1;
-        stats.cached_bytes += piece.bytes;
-        piece.returned = stats.hits + stats.misses;
-        buckets[index].push(piece);
-        if stats.cached_bytes > *limit {
-            let limit = *limit;
+        shelf.put(piece);
+        if shelf.stats.cached_bytes > limit {
             drop(shelf);
             self.trim(limit);
         }
@@ -289,7 +220,10 @@ impl MemoryPool {
             self.host_ranges.lock().remove(&host.addr().get());
         }
         // SAFETY: the block came from this runtime with these arguments, has no owner, and its work is over.
-        unsafe { self.runtime.free(self.kind, piece.bytes, piece.block) }
+        unsafe { self.runtime.free(self.kind, piece.bytes, piece.block) };
+        if self.in_host_memory {
+            host::memory::release(piece.bytes);
+        }
     }
 
     /// Its kind of memory, if the host reaches one of its blocks at `address`.
@@ -308,22 +242,5 @@ impl Drop for MemoryPool {
 impl fmt::Debug for MemoryPool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("MemoryPool").field(&self.kind).field(&self.stats()).finish()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn buckets_fit_tightly_and_have_one_size_each() {
-        let sizes = (0..5000).chain((12..60).flat_map(|bit| [(1 << bit) - 1, 1 << bit, (1 << bit) + 1, 3 << bit]));
-        let mut size_of_bucket = std::collections::HashMap::new();
-        for bytes in sizes {
-            let (index, size) = bucket_of(bytes);
-            assert!(size >= bytes && size % GRAIN == 0 && size <= bytes + (bytes / STEPS).max(GRAIN), "{bytes}");
-            assert_eq!(bucket_of(size), (index, size));
-            assert_eq!(*size_of_bucket.entry(index).or_insert(size), size);
-        }
     }
 }

@@ -86,9 +86,12 @@ impl Clone for SharedAllocation {
 impl Drop for SharedAllocation {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: the count lasts until it falls to 0. Nothing else is borrowed, since another thread may then free it.
-        let owners = unsafe { &(*self.0.as_ptr()).owners };
-        if owners.load(Ordering::Acquire) == 1 || owners.fetch_sub(1, Ordering::AcqRel) == 1 {
+        let is_last = self.is_sole() || {
+            self.note_release();
+            // SAFETY: the count lasts until it falls to 0. Nothing else is borrowed, since another thread may then free it.
+            unsafe { &(*self.0.as_ptr()).owners }.fetch_sub(1, Ordering::AcqRel) == 1
+        };
+        if is_last {
             // SAFETY: this was the last owner. The block came from a box, and its value is moved out once.
             let (mut counted, block) = unsafe { (self.0.read(), Box::from_raw(self.0.cast().as_ptr())) };
             counted.allocation.husk().0 = Some(block);

@@ -1,6 +1,6 @@
 //! Ops that read or write where indices on the device say.
 //!
-//! An index out of range reads zeros or skips its write, and the stream's next wait reports it.
+//! An index out of range reads zeros or skips its write, and the first wait that covers the op reports it.
 
 use super::check;
 use super::rope::device_positions;

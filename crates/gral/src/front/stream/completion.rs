@@ -9,10 +9,9 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
-use crate::backend::{Outcome, Tensor};
+use crate::backend::Outcome;
 use crate::error::invalid;
-use crate::front::memory::SharedAllocation;
-use crate::{DType, Error, ErrorKind, Event, HostBuffer, Result, Stream, View};
+use crate::{Error, ErrorKind, Event, Result, Stream};
 
 /// A future that ends when a stream's work has, with what [`Stream::synchronize`] would give.
 ///
@@ -24,10 +23,6 @@ pub struct Completion(Option<Result<Pending>>);
 struct Pending {
     stream: Stream,
     event: Event,
-    /// A copy of the stream's fault flags as of the event.
-    flags: Option<HostBuffer<u32>>,
-    /// Those among them that can change no more.
-    final_flags: Vec<SharedAllocation>,
     signal: Arc<Signal>,
 }
 
@@ -96,15 +91,9 @@ impl IntoFuture for &Stream {
 impl Pending {
     fn new(stream: &Stream) -> Result<Self> {
         let queue = stream.live_queue("await")?;
-        let (final_flags, watched) = (queue.final_flags(), queue.watched_flags());
-        let mut flags = (!watched.is_empty()).then(|| queue.device.pinned(watched.len())).transpose()?;
-        if let Some(copy) = &mut flags {
-            for (place, flag) in watched.iter().enumerate() {
-                stream.download_async(View::new(flag, Tensor::flat(flag.memory(), DType::U32, 1)), copy, place)?;
-            }
-        }
-        let pending =
-            Self { event: stream.record()?, stream: stream.share(), flags, final_flags, signal: Arc::default() };
+        // The flags are read ahead of the event, so that the future has nothing more to wait for once it is woken.
+        queue.start_readings(&mut queue.state.lock());
+        let pending = Self { event: stream.record()?, stream: stream.share(), signal: Arc::default() };
         pending.ask_for_signal()?;
         Ok(pending)
     }
@@ -124,24 +113,10 @@ impl Pending {
         let (event, signal) = (self.event.clone(), self.signal.clone());
         spawn(move || {
             // The future meets any error again.
-            let _ = event.synchronize();
+            let _ = event.reach();
             drop(event);
             signal.raise();
         })
-    }
-
-    /// The work is over, so this blocks only to report and clear an index out of range.
-    fn outcome(self) -> Result<()> {
-        self.event.synchronize()?;
-        if self.stream.queue.has_lost_peers() {
-            return self.stream.synchronize();
-        }
-        let Some(flags) = &self.flags else { return Ok(()) };
-        if flags.host()?.iter().any(|&flag| flag != 0) {
-            return self.stream.synchronize();
-        }
-        self.stream.queue.unwatch(&self.final_flags);
-        Ok(())
     }
 }
 
@@ -153,7 +128,7 @@ impl Future for Completion {
             return Poll::Pending;
         }
         let ended = || Err(invalid!("a completion was polled after it had ended"));
-        Poll::Ready(self.0.take().unwrap_or_else(ended).and_then(Pending::outcome))
+        Poll::Ready(self.0.take().unwrap_or_else(ended).and_then(|pending| pending.event.synchronize()))
     }
 }
 

@@ -24,6 +24,7 @@ impl Stream {
     pub fn record(&self) -> Result<Event> {
         let queue = self.live_queue("record")?;
         let mark = queue.device.guarded(|| queue.timeline.mark(true))?;
+        queue.follow_event();
         let (tick, raw) = mark.ok_or_else(|| invalid!("record: the stream is gone"))?;
         Ok(Event { raw, timeline: queue.timeline.clone(), tick, device: queue.device.clone() })
     }
@@ -40,7 +41,7 @@ impl Stream {
 }
 
 impl Event {
-    /// Whether the work ahead of it is done.
+    /// Whether the work ahead of it is done. This is no wait, so it reports no index out of range.
     pub fn is_done(&self) -> Result<bool> {
         let done = self.device.guarded(|| self.raw.is_done())?;
         if done {
@@ -49,8 +50,14 @@ impl Event {
         Ok(done)
     }
 
-    /// Waits for the work ahead of it. An index out of range is left for the stream's own next wait to report.
+    /// Waits for the work ahead of it, and reports any fault of that work that no wait has reported yet.
     pub fn synchronize(&self) -> Result<()> {
+        self.reach()?;
+        self.timeline.report(self.tick)
+    }
+
+    /// Only waits.
+    pub(super) fn reach(&self) -> Result<()> {
         self.device.guarded(|| self.raw.synchronize()).map(|()| self.timeline.set_done(self.tick))
     }
 

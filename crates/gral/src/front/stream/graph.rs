@@ -1,12 +1,12 @@
 //! Work that is written down once and replayed many times.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::flags::Flags;
+use super::recording::{Action, Recording, Step};
 use super::{Queue, Stream, Use};
 use crate::backend::version::Versioned;
 use crate::backend::{self, Call, MemPool, Memory, Op};
@@ -14,78 +14,6 @@ use crate::error::ensure;
 use crate::front::memory::{Allocation, SharedAllocation};
 use crate::profile::{self, Label};
 use crate::{Device, MemoryKind, Result};
-
-type Work = dyn Fn(&Call<'_>) -> Result<()> + Send + Sync;
-
-/// One piece of work, with what the profiler needs to know of it.
-pub(super) struct Step {
-    pub(super) name: Box<str>,
-    pub(super) bytes: usize,
-    pub(super) action: Action,
-}
-
-pub(super) enum Action {
-    Op(Box<Op>),
-    Other(Box<Work>),
-}
-
-struct Held {
-    allocation: SharedAllocation,
-    write: bool,
-    /// Whether the closure allocated it.
-    local: bool,
-}
-
-impl Held {
-    /// Whether later steps may overwrite it. Values that were put there from outside must last for every replay.
-    fn is_spare(&self) -> bool {
-        self.local && self.allocation.is_sole() && !self.allocation.usage.lock().touched
-    }
-}
-
-/// Steps and the memory that they touch.
-#[derive(Default)]
-pub(super) struct Recording {
-    steps: Vec<Arc<Step>>,
-    /// By address.
-    held: BTreeMap<usize, Held>,
-}
-
-impl Recording {
-    pub(super) fn push<'a>(&mut self, steps: impl IntoIterator<Item = Arc<Step>>, uses: impl Iterator<Item = Use<'a>>) {
-        self.steps.extend(steps);
-        uses.for_each(|Use { allocation, write }| self.hold(allocation).write |= write);
-    }
-
-    fn hold(&mut self, allocation: &SharedAllocation) -> &mut Held {
-        let held = || Held { allocation: allocation.clone(), write: false, local: false };
-        self.held.entry(allocation.address()).or_insert_with(held)
-    }
-
-    fn uses(&self) -> impl Iterator<Item = Use<'_>> + Clone {
-        self.held.values().map(|held| Use { allocation: &held.allocation, write: held.write })
-    }
-
-    /// Memory for a buffer inside the closure: that of one dropped earlier in it, or else `fresh` memory.
-    pub(super) fn allocate(
-        &mut self,
-        bytes: usize,
-        fresh: impl FnOnce() -> Result<SharedAllocation>,
-    ) -> Result<SharedAllocation> {
-        let dropped = self.held.values().filter(|held| held.is_spare());
-        if let Some(allocation) = best_fit(dropped.map(|held| &held.allocation), bytes) {
-            return Ok(allocation.clone());
-        }
-        let allocation = fresh()?;
-        allocation.usage.lock().touched = false;
-        self.hold(&allocation).local = true;
-        Ok(allocation)
-    }
-}
-
-fn best_fit<'a>(spare: impl Iterator<Item = &'a SharedAllocation>, bytes: usize) -> Option<&'a SharedAllocation> {
-    spare.filter(|allocation| allocation.bytes >= bytes).min_by_key(|allocation| allocation.bytes)
-}
 
 /// Work that [`Stream::capture`] wrote down, and [`Stream::replay`] queues again, on CUDA and ROCm as one launch.
 ///
@@ -102,8 +30,8 @@ pub struct Graph {
 /// The backend's own form of a graph, and the memory that only it touches.
 struct Native {
     graph: Box<dyn backend::Graph>,
-    /// Every replay claims this for writing, so replays never overlap.
-    fault: SharedAllocation,
+    /// Every replay claims these for writing, so replays never overlap.
+    flags: Flags,
     may_fault: bool,
     /// With the recording's, ordered by address.
     uses: Vec<(SharedAllocation, bool)>,
@@ -138,7 +66,10 @@ impl Stream {
     pub fn capture(&self, record: impl FnOnce(&Stream) -> Result<()>) -> Result<Graph> {
         let stream = Stream { queue: self.queue.clone(), recording: Some(Mutex::default()) };
         record(&stream)?;
-        self.build_graph(stream.recording.unwrap_or_default().into_inner())
+        let mut recording = stream.recording.unwrap_or_default().into_inner();
+        let fresh = |bytes| Allocation::pooled(self.device(), MemoryKind::Device, bytes, Some(&self.queue.timeline));
+        recording.finish(fresh).map_err(|error| error.during("capture"))?;
+        self.build_graph(recording)
     }
 
     fn build_graph(&self, recording: Recording) -> Result<Graph> {
@@ -170,7 +101,9 @@ impl Queue {
             let result = match action {
                 // SAFETY: the op was checked when it was recorded, the graph owns its memory, and that is claimed.
                 Action::Op(op) => unsafe { turn.run(name, &mut { **op }) },
-                Action::Other(work) => turn.timed(|| Label::of_bytes(name, *bytes), || turn.call(&**work)),
+                Action::Other(places, work) => {
+                    turn.timed(|| Label::of_bytes(name, *bytes), || turn.call(|call| work(call, places)))
+                }
             };
             result.map_err(|error| error.during(name))
         })
@@ -180,8 +113,8 @@ impl Queue {
 impl Native {
     fn new(queue: &Queue, recording: &Recording) -> Result<Self> {
         let device = &queue.device;
-        let fault = Allocation::pooled(device, MemoryKind::Device, Call::FLAG_BYTES, None)?;
-        queue.turn(|turn| turn.lower_flag(&fault))?;
+        let flags = Flags::new(device)?;
+        queue.turn(|turn| turn.lower(&flags))?;
         let actions = || recording.steps.iter().map(|step| &step.action);
         let ops = || actions().filter_map(|action| if let Action::Op(op) = action { Some(op) } else { None });
         let scratch = Scratch { device, spare: RefCell::default(), taken: RefCell::default() };
@@ -191,11 +124,11 @@ impl Native {
             ops().map(|op| &**op).filter(known).try_for_each(|op| stream.prepare(op))?;
             let mut body = || {
                 recording.steps.iter().try_for_each(|step| {
-                    let call = Call::new(stream, &scratch, fault.memory()).up_to(device.contract());
+                    let call = |fault_kind| Call::new(stream, &scratch, flags.of(fault_kind)).up_to(device.contract());
                     let result = match &step.action {
                         // SAFETY: the op was checked when it was recorded, and each launch claims its memory.
-                        Action::Op(op) => unsafe { call.run(&mut { **op }) },
-                        Action::Other(work) => work(&call),
+                        Action::Op(op) => unsafe { call(op.fault_kind()).run(&mut { **op }) },
+                        Action::Other(places, work) => work(&call(None), places),
                     };
                     scratch.spare.borrow_mut().append(&mut scratch.taken.borrow_mut());
                     result.map_err(|error| error.during(&step.name))
@@ -205,17 +138,17 @@ impl Native {
             unsafe { stream.capture(&mut body) }
         })?;
 
-        let own = scratch.spare.into_inner().into_iter().chain([fault.clone()]).map(|allocation| (allocation, true));
+        let own = scratch.spare.into_inner().into_iter().chain([flags.0.clone()]).map(|allocation| (allocation, true));
         let mut uses: Vec<_> = recording.uses().map(|used| (used.allocation.clone(), used.write)).chain(own).collect();
         uses.sort_by_key(|(allocation, _)| allocation.address());
-        Ok(Self { graph, fault, may_fault: ops().any(|op| op.may_fault()), uses })
+        Ok(Self { graph, flags, may_fault: ops().any(|op| op.may_fault()), uses })
     }
 
     fn launch(&self, queue: &Queue) -> Result<()> {
         queue.turn(|turn| {
             turn.claim(self.uses.iter().map(|(allocation, write)| Use { allocation, write: *write }))?;
             if self.may_fault {
-                turn.watch(&self.fault);
+                turn.watch(&self.flags);
             }
             // SAFETY: the stream is of the graph's device, and all the memory that was captured is claimed.
             unsafe { self.graph.launch(turn.raw()) }
@@ -234,7 +167,8 @@ struct Scratch<'a> {
 unsafe impl MemPool for Scratch<'_> {
     fn take(&self, bytes: usize) -> Result<Memory> {
         let mut spare = self.spare.borrow_mut();
-        let allocation = match best_fit(spare.iter(), bytes) {
+        let best_fit = spare.iter().filter(|spare| spare.bytes >= bytes).min_by_key(|spare| spare.bytes);
+        let allocation = match best_fit {
             Some(allocation) => allocation.clone(),
             None => Allocation::pooled(self.device, MemoryKind::Device, bytes, None)?,
         };

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::graph::{Action, Step};
+use super::recording::{Action, Step};
 use super::{Stream, Use};
-use crate::backend::{Call, Op, Tensor};
+use crate::backend::{Call, Memory, Op, Tensor};
 use crate::error::{ensure, invalid};
 use crate::front::memory::SharedAllocation;
 use crate::profile::Label;
@@ -121,13 +121,19 @@ impl<'a> Job<'a> {
     }
 
     /// Queues or records work that is no op. It may touch the declared memory, whenever it is called.
+    ///
+    /// It must reach the device's memory only through `places`, which it is given back, since a graph may move them.
     #[inline]
-    pub(crate) fn submit_with(&self, work: impl Fn(&Call<'_>) -> Result<()> + Send + Sync + 'static) -> Result<()> {
+    pub(crate) fn submit_with(
+        &self,
+        places: &[Memory],
+        work: impl Fn(&Call<'_>, &[Memory]) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<()> {
         if let Some(recording) = &self.stream.recording {
-            recording.lock().push([self.step(Action::Other(Box::new(work)))], self.uses());
+            recording.lock().push([self.step(Action::Other(places.into(), Arc::new(work)))], self.uses());
             return Ok(());
         }
-        self.submit_now(work)
+        self.submit_now(|call| work(call, places))
     }
 
     /// As [`submit_with`](Self::submit_with), for work that borrows, and so is refused during a capture.

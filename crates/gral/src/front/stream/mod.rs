@@ -2,10 +2,12 @@
 
 mod completion;
 mod event;
+mod flags;
 mod graph;
 mod job;
 mod peer;
 mod queue;
+mod recording;
 mod transfer;
 
 use std::fmt;
@@ -16,10 +18,11 @@ use parking_lot::Mutex;
 
 pub use completion::Completion;
 pub use event::Event;
+pub(crate) use flags::Reading;
 pub use graph::Graph;
-use graph::Recording;
 pub(crate) use job::Job;
 pub(crate) use queue::{Queue, Use};
+use recording::Recording;
 
 use crate::error::ensure;
 use crate::front::memory::{Allocation, SharedAllocation, bytes_of};
@@ -39,7 +42,7 @@ pub struct Stream {
 
 impl Stream {
     pub(crate) fn from_backend(device: &Device, stream: Box<dyn backend::Stream>) -> Result<Self> {
-        Ok(Self { queue: Arc::new(Queue::new(device, stream.into())?), recording: None })
+        Ok(Self { queue: Queue::new(device, stream.into())?, recording: None })
     }
 
     /// Another handle to the same queue, outside any capture.
@@ -82,7 +85,8 @@ impl Stream {
 
     /// Waits for all work queued so far, and reports any fault of it.
     ///
-    /// An index out of range gives [`OutOfRange`](crate::ErrorKind::OutOfRange) once, and the stream goes on working.
+    /// An index out of range gives [`OutOfRange`](crate::ErrorKind::OutOfRange) from the first wait of any kind that
+    /// covers its op, and the stream goes on working.
     pub fn synchronize(&self) -> Result<()> {
         self.live_queue("synchronize")?.finish(|_| Ok(()))
     }

@@ -2,7 +2,7 @@
 
 use crate::backend::Interop;
 use crate::error::ensure;
-use crate::{Result, Stream, UntypedBuffer, View, ViewMut};
+use crate::{HostRef, Result, Stream, UntypedBuffer, View, ViewMut};
 
 /// The bytes that a staged copy moves at a time. Two such pieces are under way at once.
 const PIECE: usize = 8 << 20;
@@ -11,7 +11,8 @@ impl Stream {
     /// As [`copy`](Self::copy), from a view on any device to one of the same shape on this stream's.
     ///
     /// Between two GPUs of one vendor the driver makes the copy, peer to peer where the hardware allows, and this only
-    /// queues it. Otherwise it goes through pinned memory, and this returns once `from` has been read.
+    /// queues it. Otherwise it goes through pinned memory, and this returns once `from` has been read. That is a
+    /// wait, which reports any fault of the work that wrote `from`.
     #[doc(alias = "peer")]
     pub fn transfer<'a>(&'a self, from: impl Into<View<'a>>, to: impl Into<ViewMut<'a>>) -> Result<()> {
         self.transfer_views(from.into(), to.into()).map_err(|error| error.during("transfer"))
@@ -72,9 +73,11 @@ impl Stream {
         while let Some(staging) = arriving {
             let end = start + staging.len();
             arriving = (end < bytes).then(|| fetch(end)).transpose()?;
-            self.queue.write(to.allocation, first_byte + start, &staging.host()?)?;
+            let piece = HostRef::unreported(&staging.0.allocation, staging.len())?;
+            self.queue.write(to.allocation, first_byte + start, &piece)?;
             start = end;
         }
-        Ok(())
+        // This has been a wait for the source. Its faults are reported last, so that the copy is whole all the same.
+        source.synchronize()
     }
 }

@@ -3,10 +3,12 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
+use super::flags::{Flags, Watched};
 use crate::backend::{self, Call, MemPool, Memory, Op};
-use crate::front::memory::{Allocation, Piece, SharedAllocation};
+use crate::front::fault::PeerCheck;
+use crate::front::memory::{Piece, SharedAllocation};
 use crate::front::order::{Hazard, Timeline};
 use crate::profile::{self, Label};
 use crate::{Device, Error, ErrorKind, MemoryKind, Result};
@@ -21,50 +23,55 @@ pub(crate) struct Use<'a> {
 pub(crate) struct Queue {
     pub(crate) raw: Arc<dyn backend::Stream>,
     pub(crate) timeline: Arc<Timeline>,
-    /// Where ops report an index out of range. Only this queue touches it, so its uses are not noted.
-    fault: SharedAllocation,
-    state: Mutex<State>,
+    /// Where ops report an index out of range. Only this queue touches them, so ops' uses are not noted.
+    pub(super) flags: Flags,
+    pub(super) state: Mutex<State>,
     pub(crate) device: Device,
 }
 
 /// The vectors keep their capacity, so that the usual op allocates nothing.
 #[derive(Default)]
-struct State {
+pub(super) struct State {
     hazards: Vec<Hazard>,
     /// For other streams, the latest tick that this one has already waited for.
-    awaited: Vec<Hazard>,
+    awaited: Vec<(Arc<Timeline>, u64)>,
     #[expect(clippy::vec_box, reason = "the pool gives and takes them boxed")]
     scratch: Vec<Box<Piece>>,
-    /// The fault flags that work since the last wait may have raised.
-    flags: Vec<SharedAllocation>,
-    /// The communicators whose work since the last wait may have been aborted.
-    peers: Vec<gral_nccl::Health>,
+    pub(super) watched: Watched,
 }
 
 /// Sole use of a queue for one tick.
 pub(crate) struct Turn<'a> {
-    queue: &'a Queue,
-    state: RefCell<&'a mut State>,
-    tick: u64,
+    pub(super) queue: &'a Queue,
+    pub(super) state: RefCell<&'a mut State>,
+    pub(super) tick: u64,
 }
 
 impl Queue {
-    pub(crate) fn new(device: &Device, raw: Arc<dyn backend::Stream>) -> Result<Self> {
-        let timeline = device.add_timeline(&raw)?;
-        let fault = Allocation::pooled(device, MemoryKind::Device, Call::FLAG_BYTES, None)?;
-        let queue = Self { raw, timeline, fault, state: Mutex::default(), device: device.clone() };
-        queue.turn(|turn| turn.lower_flag(&queue.fault))?;
+    pub(crate) fn new(device: &Device, raw: Arc<dyn backend::Stream>) -> Result<Arc<Self>> {
+        let (timeline, flags) = (device.add_timeline(&raw)?, Flags::new(device)?);
+        let queue = Arc::new(Self { raw, timeline, flags, state: Mutex::default(), device: device.clone() });
+        queue.timeline.ledger.queue.get_or_init(|| Arc::downgrade(&queue));
+        queue.turn(|turn| turn.lower(&queue.flags))?;
         Ok(queue)
+    }
+
+    /// Keeps other threads from queuing, for new work.
+    #[inline]
+    fn lock(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        self.read_flags_if_wanted(&mut state);
+        state
     }
 
     /// Runs `work` with sole use of the queue.
     #[inline]
     pub(crate) fn turn<T>(&self, work: impl FnOnce(&Turn<'_>) -> Result<T>) -> Result<T> {
-        self.turn_with(&mut self.state.lock(), work)
+        self.turn_with(&mut self.lock(), work)
     }
 
     #[inline]
-    fn turn_with<T>(&self, state: &mut State, work: impl FnOnce(&Turn<'_>) -> Result<T>) -> Result<T> {
+    pub(super) fn turn_with<T>(&self, state: &mut State, work: impl FnOnce(&Turn<'_>) -> Result<T>) -> Result<T> {
         let tick = self.timeline.queued() + 1;
         let _publish = Publish(&self.timeline, tick);
         self.device.guarded(|| work(&Turn { queue: self, state: RefCell::new(state), tick }))
@@ -77,7 +84,7 @@ impl Queue {
         uses: impl IntoIterator<Item = Use<'u>> + Clone,
         mut step: impl FnMut(&Turn<'_>, usize) -> Result<()>,
     ) -> Result<()> {
-        let state = &mut *self.state.lock();
+        let state = &mut *self.lock();
         let first = self.timeline.queued() + 1;
         let mut turn = Turn { queue: self, state: RefCell::new(state), tick: first + steps as u64 };
         let _publish = Publish(&self.timeline, turn.tick);
@@ -90,35 +97,14 @@ impl Queue {
         })
     }
 
-    /// Queues `last`, waits for everything even if that fails, and reports raised fault flags.
+    /// Queues `last`, waits for everything even if that fails, and reports the faults that this covers.
     pub(crate) fn finish(&self, last: impl FnOnce(&Turn<'_>) -> Result<()>) -> Result<()> {
-        let state = &mut *self.state.lock();
-        let flags = state.flags.clone();
-        let mut raised = vec![0u32; flags.len()];
-        let queued = self.turn_with(state, last).and_then(|()| {
-            flags.iter().zip(&mut raised).try_for_each(|(flag, value)| {
-                self.turn_with(state, |turn| {
-                    turn.claim([Use { allocation: flag, write: false }])?;
-                    // SAFETY: the flag is claimed, and `raised` outlives the wait below.
-                    unsafe { self.raw.read_async(std::ptr::from_mut(value).cast(), flag.memory(), size_of::<u32>()) }
-                })
-            })
-        });
-        // The wait comes even on a lost device, since the copies above borrow their targets.
-        let finished = self.timeline.finish();
-        self.device.guarded(|| queued.and(finished))?;
+        let mut state = self.state.lock();
+        self.turn_with(&mut state, last).and(self.finish_and_read_flags(&mut state))?;
+        let tick = self.timeline.queued();
+        drop(state);
         profile::collect();
-
-        state.flags.clear();
-        for (flag, _) in flags.iter().zip(&raised).filter(|&(_, &value)| value != 0) {
-            self.turn_with(state, |turn| turn.lower_flag(flag))?;
-        }
-        state.peers.drain(..).try_for_each(|health| health.check())?;
-        if raised.iter().any(|&value| value != 0) {
-            let message = "an index, position or length on the device was out of range, in work since the last wait";
-            return Err(Error::new(ErrorKind::OutOfRange, message));
-        }
-        Ok(())
+        self.timeline.report(tick)
     }
 
     /// Whether the backend can make this stream wait for an event of `timeline`.
@@ -126,33 +112,14 @@ impl Queue {
         let (own, other) = (&self.timeline.runtime, &timeline.runtime);
         Arc::ptr_eq(own, other) || own.interop().is_some_and(|interop| interop.is_peer(&**other))
     }
-
-    /// Whether a collective has been aborted, which the next wait reports.
-    pub(crate) fn has_lost_peers(&self) -> bool {
-        self.state.lock().peers.iter().any(|health| health.check().is_err())
-    }
-
-    /// The fault flags that the next wait looks at.
-    pub(crate) fn watched_flags(&self) -> Vec<SharedAllocation> {
-        self.state.lock().flags.clone()
-    }
-
-    /// The flags of graphs that are gone, which nothing can raise any more.
-    pub(crate) fn final_flags(&self) -> Vec<SharedAllocation> {
-        self.state.lock().flags.iter().filter(|flag| flag.is_sole()).cloned().collect()
-    }
-
-    /// Stops looking at flags that were seen to be lowered for good.
-    pub(crate) fn unwatch(&self, flags: &[SharedAllocation]) {
-        self.state.lock().flags.retain(|watched| !flags.contains(watched));
-    }
 }
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        // There is no one left to report to.
-        let _ = self.timeline.finish();
+        // A drop cannot report. What the flags held stays in the ledger, for a later wait that covers it.
+        let _ = self.finish_and_read_flags(&mut self.state.lock());
         self.timeline.close();
+        self.device.keep_faults(&self.timeline.ledger);
         profile::collect();
     }
 }
@@ -192,58 +159,53 @@ impl Turn<'_> {
     #[cold]
     fn await_hazards(&self, state: &mut State) -> Result<()> {
         let State { hazards, awaited, .. } = state;
-        let results = hazards.drain(..).map(|(timeline, tick)| {
-            if awaited.iter().any(|(other, reached)| Arc::ptr_eq(other, &timeline) && *reached >= tick) {
-                return Ok(());
+        let results = hazards.drain(..).map(|Hazard { timeline, tick, is_reuse }| {
+            let waited = self.await_work(&timeline, tick, awaited);
+            if !is_reuse {
+                self.queue.timeline.depend(self.tick, &timeline, tick);
             }
-            if !self.queue.can_wait_for(&timeline) {
-                // The other device's fault is not this one's.
-                let foreign = |error| Error::new(ErrorKind::Backend, format!("waiting for another device: {error}"));
-                return timeline.wait(tick).map_err(foreign);
-            }
-            let on_device = timeline.mark_after(tick).and_then(|mark| {
-                let Some((reached, event)) = mark else { return Ok(()) };
-                self.raw().wait(&*event).map(|()| remember(awaited, &timeline, reached))
-            });
-            // The use is noted already, so this wait must happen one way or another.
-            on_device.or_else(|_| timeline.wait(tick))
+            waited
         });
         results.fold(Ok(()), Result::and)
+    }
+
+    fn await_work(&self, timeline: &Arc<Timeline>, tick: u64, awaited: &mut Vec<(Arc<Timeline>, u64)>) -> Result<()> {
+        if awaited.iter().any(|(other, reached)| Arc::ptr_eq(other, timeline) && *reached >= tick) {
+            return Ok(());
+        }
+        if !self.queue.can_wait_for(timeline) {
+            // The other device's fault is not this one's.
+            let foreign = |error| Error::new(ErrorKind::Backend, format!("waiting for another device: {error}"));
+            return timeline.wait(tick).map_err(foreign);
+        }
+        let on_device = timeline.mark_after(tick).and_then(|mark| {
+            let Some((reached, event)) = mark else { return Ok(()) };
+            self.raw().wait(&*event).map(|()| remember(awaited, timeline, reached))
+        });
+        // The use is noted already, so this wait must happen one way or another.
+        on_device.or_else(|_| timeline.wait(tick))
     }
 
     /// Notes that the stream has been made to wait for `tick` of `timeline`.
     pub(crate) fn note_awaited(&self, timeline: &Arc<Timeline>, tick: u64) {
         remember(&mut self.state.borrow_mut().awaited, timeline, tick);
+        self.queue.timeline.depend(self.tick, timeline, tick);
     }
 
-    /// Has the next wait look at a fault flag.
-    #[inline]
-    pub(crate) fn watch(&self, flag: &SharedAllocation) {
-        let flags = &mut self.state.borrow_mut().flags;
-        if !flags.contains(flag) {
-            flags.push(flag.clone());
-        }
-    }
-
-    /// Has the next wait report the failure of a communicator.
-    pub(crate) fn watch_peers(&self, health: &gral_nccl::Health) {
-        let peers = &mut self.state.borrow_mut().peers;
-        if !peers.contains(health) {
-            peers.push(health.clone());
-        }
-    }
-
-    /// Claims a fault flag and clears it, and the counters after it.
-    pub(crate) fn lower_flag(&self, flag: &SharedAllocation) -> Result<()> {
-        self.claim([Use { allocation: flag, write: true }])?;
-        // SAFETY: the flag is claimed, and was allocated with that size.
-        unsafe { self.raw().set(flag.memory(), 0, Call::FLAG_BYTES) }
+    /// Has the first wait that covers this turn report the failure of a communicator.
+    pub(crate) fn watch_peers(&self, check: &PeerCheck) {
+        self.queue.timeline.ledger.expect_peers(self.tick, check);
     }
 
     /// Gives `work` a call whose scratch memory goes back to the pool afterwards. That ends the turn's work.
     #[inline]
     pub(crate) fn call<T>(&self, work: impl FnOnce(&Call<'_>) -> Result<T>) -> Result<T> {
-        self.call_with(Call::new(self.raw(), self, self.queue.fault.memory()).up_to(self.queue.device.contract()), work)
+        self.call_with(self.new_call(None), work)
+    }
+
+    #[inline]
+    fn new_call(&self, fault_kind: Option<usize>) -> Call<'_> {
+        Call::new(self.raw(), self, self.queue.flags.of(fault_kind)).up_to(self.queue.device.contract())
     }
 
     #[inline]
@@ -276,13 +238,14 @@ impl Turn<'_> {
     /// The op is as its type describes, and this turn has claimed its memory.
     #[inline]
     pub(crate) unsafe fn run(&self, name: &str, op: &mut Op) -> Result<()> {
-        if op.may_fault() {
-            self.watch(&self.queue.fault);
+        let fault_kind = op.fault_kind();
+        if fault_kind.is_some() {
+            self.watch_own();
         }
         let timer = if profile::is_on() { profile::Timer::start(self.queue, Label::of_op(name, op)) } else { None };
-        let call = Call::new(self.raw(), self, self.queue.fault.memory()).up_to(self.queue.device.contract());
+        let call = self.new_call(fault_kind).noting_routes(timer.as_ref().map(profile::Timer::routes));
         // SAFETY: passed on to the caller.
-        self.call_with(call.noting_routes(timer.as_ref().map(profile::Timer::routes)), |call| unsafe { call.run(op) })?;
+        self.call_with(call, |call| unsafe { call.run(op) })?;
         if let Some(timer) = timer {
             timer.stop(self.queue);
         }
@@ -290,7 +253,7 @@ impl Turn<'_> {
     }
 }
 
-fn remember(awaited: &mut Vec<Hazard>, timeline: &Arc<Timeline>, tick: u64) {
+fn remember(awaited: &mut Vec<(Arc<Timeline>, u64)>, timeline: &Arc<Timeline>, tick: u64) {
     awaited.retain(|(other, reached)| !(other.is_done(*reached) || Arc::ptr_eq(other, timeline) && *reached <= tick));
     awaited.push((timeline.clone(), tick));
 }

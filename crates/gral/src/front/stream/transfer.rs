@@ -34,10 +34,9 @@ impl Stream {
             let Some(kept) = &kept else { return self.queue.write(allocation, offset, values) };
             self.queue.write(kept, 0, values)?;
             job.declare(kept, false)?;
-            let from = kept.memory();
             job.bytes = bytes;
             // SAFETY: both are declared and distinct, and hold `bytes` from there on.
-            job.submit_with(move |call| unsafe { call.stream().copy(to, from, bytes) })
+            job.submit_with(&[to, kept.memory()], move |call, at| unsafe { call.stream().copy(at[0], at[1], bytes) })
         })
     }
 
@@ -90,7 +89,9 @@ impl Stream {
             let Some(HostCopy { device, host, bytes }) = HostCopy::new(host, offset, &to)? else { return Ok(()) };
             job.bytes = bytes;
             // SAFETY: both ranges are checked and declared, so they stay valid and unshared until the copy is done.
-            job.submit_with(move |call| unsafe { call.stream().write_async(device, host as *const u8, bytes) })?;
+            job.submit_with(&[device], move |call, at| unsafe {
+                call.stream().write_async(at[0], host as *const u8, bytes)
+            })?;
             self.mark_copy()
         })
     }
@@ -110,14 +111,16 @@ impl Stream {
             let Some(HostCopy { device, host, bytes }) = HostCopy::new(host, offset, &from)? else { return Ok(()) };
             job.bytes = bytes;
             // SAFETY: both ranges are checked and declared, so they stay valid and unshared until the copy is done.
-            job.submit_with(move |call| unsafe { call.stream().read_async(host as *mut u8, device, bytes) })?;
+            job.submit_with(&[device], move |call, at| unsafe {
+                call.stream().read_async(host as *mut u8, at[0], bytes)
+            })?;
             self.mark_copy()
         })
     }
 
     /// Whoever uses an asynchronous copy's result is the host or another stream, and should wait for no more than it.
     fn mark_copy(&self) -> Result<()> {
-        if self.is_capturing() { Ok(()) } else { self.queue.timeline.mark(false).map(drop) }
+        if self.is_capturing() { Ok(()) } else { self.queue.timeline.mark(false).map(|_| self.queue.follow_event()) }
     }
 
     /// Sets every byte of a buffer to `value`.
@@ -130,7 +133,7 @@ impl Stream {
             }
             job.bytes = bytes;
             // SAFETY: the buffer is declared, and has that many bytes.
-            job.submit_with(move |call| unsafe { call.stream().set(to, value, bytes) })
+            job.submit_with(&[to], move |call, at| unsafe { call.stream().set(at[0], value, bytes) })
         })
     }
 }

@@ -1,0 +1,3 @@
+//! What the process has of the machine that it runs on. Every layer may use it.
+
+pub(crate) mod memory;

@@ -24,9 +24,8 @@ pub fn tests() -> Vec<Test> {
         })
     };
     vec![
-        best("the_best_device_is_a_gpu", ("STANDIN_VERSION", "12020"), "cuda:0"),
+        best("the_best_device_is_a_gpu", ("STANDIN_MAJOR", "8"), "cuda:0"),
         best("the_best_device_is_not_too_old", ("STANDIN_MAJOR", "6"), "cpu"),
-        best("the_best_device_has_no_driver_too_old", ("STANDIN_VERSION", "12010"), "cpu"),
         hiding(Test::of(without_a_driver_the_cpu_works), &["GRAL_LIBCUDA"]),
         hiding(Test::of(without_the_libraries_ops_are_still_queued), &["GRAL_LIBCUBLAS", "GRAL_LIBCUDNN"]),
         Test::of(an_incomplete_cudnn_is_left_out).isolated(|child| {

@@ -12,18 +12,17 @@ use crate::{DeviceKind, Properties, Result};
 
 /// The oldest architecture that the portable kernels are built for.
 const OLDEST_CAPABILITY: (u32, u32) = (7, 5);
-/// The PTX comes from the compiler of this CUDA, and an older driver refuses it.
-const OLDEST_DRIVER: (u32, u32) = (12, 2);
 
 pub(super) fn can_run_ops(context: &Context) -> Result<()> {
-    let (capability, driver) = (context.device().compute_capability()?, gral_cuda::driver_version()?);
-    let facts = [("compute capability", capability, OLDEST_CAPABILITY), ("CUDA driver", driver, OLDEST_DRIVER)];
-    match facts.into_iter().find(|(_, found, oldest)| found < oldest) {
-        Some((what, (major, minor), oldest)) => {
-            Err(unsupported!("its {what} is {major}.{minor}, and gral's kernels need {}.{}", oldest.0, oldest.1))
-        }
-        None => Ok(()),
+    let ((major, minor), oldest) = (context.device().compute_capability()?, OLDEST_CAPABILITY);
+    if (major, minor) < oldest {
+        return Err(unsupported!(
+            "it is of compute capability {major}.{minor}, and ops need {}.{}",
+            oldest.0,
+            oldest.1
+        ));
     }
+    Ok(())
 }
 
 pub(super) fn describe(context: &Context) -> Result<Facts> {

@@ -4,14 +4,17 @@ use std::collections::HashSet;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Instant;
+use std::time::{Duration, Instant, SystemTime};
 
 use gral::Device;
-use gral_conformance::{Report, Status, Suite, read_cases, write_cases};
+use gral_conformance::{Fuzzer, Report, Status, Suite, read_cases, write_cases};
 use serde_json::json;
 
 use crate::output::{Progress, say};
 use crate::{Common, Outcome, UsageError};
+
+/// How many failures of a random run `--save` keeps. Each may take tens of megabytes, and the rest have their seeds.
+const MOST_SAVED: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -33,15 +36,18 @@ pub struct Arguments {
     /// Run the large tier: each family on more than 2^32 elements
     #[arg(long, conflicts_with = "files")]
     large: bool,
+    /// Draw cases at random for this long. With 0, run just the case of the seed
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, conflicts_with_all = ["files", "large", "every", "list"])]
+    random: Option<Duration>,
     /// Run the cases a second time, on the portable kernels alone
     #[arg(long)]
     both_tiers: bool,
     /// Name the device's kernels that no case reached
     #[arg(long)]
     unused_kernels: bool,
-    /// The seed of the generated cases' values
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
+    /// The seed of the generated cases' values [default: 0], or of the first random case [default: from the clock]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
     /// Write the cases that fail to this case file
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
@@ -56,13 +62,18 @@ pub struct Arguments {
     verbose: bool,
 }
 
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    time.ok_or("it must be a number of seconds, from 0 up")
+}
+
 fn select(arguments: &Arguments) -> Outcome<Suite> {
     let suite = match &arguments.files[..] {
         [] if arguments.large => Suite::large(),
         [] => Suite::builtin(),
         files => Suite::from_cases(files.iter().map(read_cases).collect::<Result<Vec<_>, _>>()?.concat()),
     };
-    let suite = suite.matching(&arguments.filter).excluding(&arguments.exclude).seed(arguments.seed);
+    let suite = suite.matching(&arguments.filter).excluding(&arguments.exclude).seed(arguments.seed.unwrap_or(0));
     let suite = suite.max_cost(arguments.max_cost.unwrap_or(u64::MAX)).every(arguments.every.get());
     if suite.cases().len() == 0 {
         return Err(UsageError("no case is selected; `gral check --list` names them all").into());
@@ -70,60 +81,132 @@ fn select(arguments: &Arguments) -> Outcome<Suite> {
     Ok(suite)
 }
 
+fn fuzzer(arguments: &Arguments) -> Outcome<Fuzzer> {
+    let clock = || SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as u64);
+    let fuzzer = Fuzzer::new(arguments.seed.unwrap_or_else(clock)).matching(&arguments.filter);
+    let fuzzer = fuzzer.excluding(&arguments.exclude).max_cost(arguments.max_cost.unwrap_or(u64::MAX));
+    if fuzzer.names().next().is_none() {
+        return Err(UsageError("no random case is selected; `gral check --list` shows what names are made of").into());
+    }
+    Ok(fuzzer)
+}
+
+fn list(common: &Common, suite: &Suite) {
+    if common.json {
+        let cases: Vec<_> = suite.cases().map(|(name, cost)| json!({"name": name, "cost": cost})).collect();
+        say!("{}", json!({"cases": cases}));
+    } else {
+        suite.cases().for_each(|(name, cost)| say!("{cost:>10} {name}"));
+    }
+}
+
+/// What has come of the cases so far.
+#[derive(Default)]
+struct Tally {
+    ran: usize,
+    /// A random run keeps none of its passes.
+    reports: Vec<Report>,
+}
+
+/// Runs cases once on a device, with a suffix after each name.
+type Pass<'a> = dyn Fn(&Device, &str, &mut Tally) -> Outcome<()> + 'a;
+
+fn describe(report: &Report) -> String {
+    format!("{} {}: {}", report.status.name().to_uppercase(), report.name, report.detail)
+}
+
 /// Runs the suite once, with `suffix` after each name.
-fn run_pass(
+fn run_suite(
     common: &Common,
-    arguments: &Arguments,
+    verbose: bool,
     suite: &Suite,
     device: &Device,
     suffix: &str,
-) -> Outcome<Vec<Report>> {
+    tally: &mut Tally,
+) -> Outcome<()> {
     let names: Vec<_> = suite.cases().map(|(name, _)| name).collect();
-    let progress = Progress::new(&names, arguments.verbose);
-    let mut reports = Vec::new();
-    suite.run(device, |mut report| {
+    let progress = Progress::new(&names, verbose);
+    Ok(suite.run(device, |mut report| {
         report.name += suffix;
         if report.status != Status::Pass {
-            let status = report.status.name().to_uppercase();
-            progress.aside(common.json, &format!("{status} {}: {}", report.name, report.detail));
+            progress.aside(common.json, &describe(&report));
         }
         progress.advance(report.elapsed);
-        reports.push(report);
-    })?;
-    Ok(reports)
+        tally.ran += 1;
+        tally.reports.push(report);
+    })?)
+}
+
+/// Runs random cases for a time, with `suffix` after each name.
+fn run_random(
+    common: &Common,
+    verbose: bool,
+    (fuzzer, time): (&Fuzzer, Duration),
+    device: &Device,
+    suffix: &str,
+    tally: &mut Tally,
+) -> Outcome<()> {
+    // Each case is named before it runs, so that the last line tells what crashed.
+    let (start, mut names) = (Instant::now(), fuzzer.names().take_while(|_| verbose));
+    names.next().inspect(|name| eprintln!("{name}"));
+    Ok(fuzzer.run_for(time, device, |mut report| {
+        tally.ran += 1;
+        if verbose {
+            eprintln!("  {:.1} ms", report.elapsed.as_secs_f64() * 1e3);
+        }
+        if report.status != Status::Pass {
+            let (_, seed) = report.name.rsplit_once("seed").unwrap_or_default();
+            let tiers = if suffix.is_empty() { "" } else { " --both-tiers" };
+            let repeat = format!("gral check --device {} --random 0 --seed {seed}{tiers}", device.id());
+            report.name += suffix;
+            let text = format!("{}\n  repeat it with: {repeat}", describe(&report));
+            if common.json {
+                eprintln!("{text}")
+            } else {
+                say!("{text}")
+            }
+            report.case.take_if(|_| tally.reports.iter().filter(|kept| kept.case.is_some()).count() >= MOST_SAVED);
+            tally.reports.push(report);
+        }
+        if verbose && start.elapsed() < time {
+            names.next().inspect(|name| eprintln!("{name}"));
+        }
+    })?)
 }
 
 pub fn run(common: &Common, arguments: &Arguments) -> Outcome {
-    let suite = select(arguments)?;
-    if arguments.list {
-        if common.json {
-            say!(
-                "{}",
-                json!({"cases": suite.cases().map(|(name, cost)| json!({"name": name, "cost": cost})).collect::<Vec<_>>()})
-            );
-        } else {
-            suite.cases().for_each(|(name, cost)| say!("{cost:>10} {name}"));
+    let (verbose, suffixes) = (arguments.verbose, if arguments.both_tiers { &["", ".portable"][..] } else { &[""] });
+    let pass: Box<Pass> = if let Some(time) = arguments.random {
+        let (fuzzer, share) = (fuzzer(arguments)?, time / suffixes.len() as u32);
+        Box::new(move |device, suffix, tally| run_random(common, verbose, (&fuzzer, share), device, suffix, tally))
+    } else {
+        let suite = select(arguments)?;
+        if arguments.list {
+            list(common, &suite);
+            return Ok(ExitCode::SUCCESS);
         }
-        return Ok(ExitCode::SUCCESS);
-    }
+        Box::new(move |device, suffix, tally| run_suite(common, verbose, &suite, device, suffix, tally))
+    };
 
-    let device = common.open()?;
-    let start = Instant::now();
-    let mut reports = run_pass(common, arguments, &suite, &device, "")?;
-    if arguments.both_tiers {
-        device.force_portable(true)?;
-        reports.extend(run_pass(common, arguments, &suite, &device, ".portable")?);
+    let (device, start, mut tally) = (common.open()?, Instant::now(), Tally::default());
+    for suffix in suffixes {
+        if !suffix.is_empty() {
+            device.force_portable(true)?;
+        }
+        pass(&device, suffix, &mut tally)?;
     }
+    let Tally { ran, reports } = tally;
     if arguments.unused_kernels {
         device.unused_kernels()?.iter().for_each(|kernel| eprintln!("no case reached {kernel}"));
     }
 
     let count = |status| reports.iter().filter(|report| report.status == status).count();
-    let (passed, failed, unsupported) = (count(Status::Pass), count(Status::Fail), count(Status::Unsupported));
+    let (failed, unsupported) = (count(Status::Fail), count(Status::Unsupported));
+    let passed = ran - failed - unsupported;
     if common.json {
         let row =
             |report: &Report| json!({"name": report.name, "status": report.status.name(), "detail": report.detail});
-        say!("{}", json!({"device": device.id(), "cases": reports.iter().map(row).collect::<Vec<_>>()}));
+        say!("{}", json!({"device": device.id(), "ran": ran, "cases": reports.iter().map(row).collect::<Vec<_>>()}));
     } else {
         let seconds = start.elapsed().as_secs_f64();
         say!("{}: {passed} passed, {failed} failed, {unsupported} unsupported, in {seconds:.1} s", device.id());

@@ -10,12 +10,28 @@ use serde_json::{Map, Value};
 use crate::tensor::{Tensor, count, dense_strides};
 
 /// One call of one op, with its inputs and the answer that it must give.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Case {
     pub(crate) name: String,
     pub(crate) call: Call,
     pub(crate) inputs: BTreeMap<String, Tensor>,
     pub(crate) outputs: BTreeMap<String, Tensor>,
+    /// For some outputs, what else each element may hold.
+    pub(crate) ranges: BTreeMap<String, Vec<Range>>,
+}
+
+/// The values from `low` to `high`, and perhaps NaN.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Range {
+    pub low: f32,
+    pub high: f32,
+    pub nan: bool,
+}
+
+impl Range {
+    pub fn contains(self, value: f32) -> bool {
+        if value.is_nan() { self.nan } else { self.low <= value && value <= self.high }
+    }
 }
 
 /// All of a case but its tensors: a case file's metadata entry.
@@ -87,6 +103,11 @@ impl Malformed {
     }
 }
 
+/// A number as a parameter. JSON has none that is not finite, so those are the words `inf`, `-inf` and `NaN`.
+pub(crate) fn number(value: f64) -> Value {
+    if value.is_finite() { value.into() } else { value.to_string().into() }
+}
+
 impl Params {
     pub fn optional<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Malformed> {
         let value = self.0.get(key).map(T::deserialize).transpose();
@@ -97,9 +118,19 @@ impl Params {
         self.optional(key)?.ok_or_else(|| Malformed(format!("parameter `{key}` is missing")))
     }
 
+    /// A number, or one of the words that [`number`] writes.
+    pub fn number(&self, key: &str) -> Result<f64, Malformed> {
+        let spelled = self.0.get(key).and_then(Value::as_str).and_then(|word| word.parse().ok());
+        spelled.map_or_else(|| self.get(key), Ok)
+    }
+
     /// A number that ops take as an f32.
     pub fn float(&self, key: &str) -> Result<f64, Malformed> {
-        self.get::<f32>(key).map(f64::from)
+        Ok((self.number(key)? as f32).into())
+    }
+
+    pub fn float_or(&self, key: &str, default: f64) -> Result<f64, Malformed> {
+        if self.0.contains_key(key) { self.float(key) } else { Ok(default) }
     }
 
     pub fn flag(&self, key: &str) -> Result<bool, Malformed> {

@@ -1,13 +1,29 @@
 //! Whether an output is close enough to its answer.
 
-use crate::case::Tolerance;
+use crate::case::{Range, Tolerance};
 use crate::tensor::{Tensor, coordinates};
 
 /// Describes the worst element of `got`, unless all pass.
 pub(crate) fn compare(key: &str, got: &Tensor, want: &Tensor, tolerance: Tolerance) -> Result<(), String> {
-    let allowed = |index| tolerance.atol + tolerance.rtol * want.float(index).abs();
-    let excess = |index| {
-        if got.element(index) == want.element(index) {
+    compare_in_ranges(key, got, want, tolerance, &[])
+}
+
+/// As [`compare`], but an element that has a range also passes inside it.
+pub(crate) fn compare_in_ranges(
+    key: &str,
+    got: &Tensor,
+    want: &Tensor,
+    tolerance: Tolerance,
+    ranges: &[Range],
+) -> Result<(), String> {
+    if got.bytes == want.bytes {
+        return Ok(());
+    }
+    let allowed = |index: usize| tolerance.atol + tolerance.rtol * want.float(index).abs();
+    let width = |index: usize| ranges.get(index).map_or(0.0, |range| f64::from(range.high - range.low).max(1e-45));
+    let excess = |index: usize| {
+        let in_range = ranges.get(index).is_some_and(|range| range.contains(got.float(index) as f32));
+        if in_range || got.element(index) == want.element(index) {
             return 0.0;
         }
         let (value, answer) = (got.float(index), want.float(index));
@@ -16,7 +32,7 @@ pub(crate) fn compare(key: &str, got: &Tensor, want: &Tensor, tolerance: Toleran
             _ if value.is_nan() && answer.is_nan() => 0.0,
             error if !error.is_finite() => f64::INFINITY,
             error if error <= allowed(index) => 0.0,
-            error => error / allowed(index),
+            error => error / (allowed(index) + width(index)),
         }
     };
     let wrong: Vec<_> = (0..want.len()).map(|index| (index, excess(index))).filter(|&(_, by)| by > 0.0).collect();
@@ -27,7 +43,10 @@ pub(crate) fn compare(key: &str, got: &Tensor, want: &Tensor, tolerance: Toleran
     let at = |index| coordinates(&want.shape, index);
     let values = if want.dtype.is_float() {
         let (value, answer) = (got.float(worst) as f32, want.float(worst) as f32);
-        format!("{value:?}, not {answer:?} within {:.1e}", allowed(worst))
+        match ranges.get(worst) {
+            Some(Range { low, high, .. }) if low < high => format!("{value:?}, not from {low:?} to {high:?}"),
+            _ => format!("{value:?}, not {answer:?} within {:.1e}", allowed(worst)),
+        }
     } else {
         format!("{}, not {}", got.integer(worst), want.integer(worst))
     };

@@ -1,31 +1,22 @@
 //! Case files: safetensors files with one metadata entry a case.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use gral::DType;
+use safetensors::SafeTensors;
 use safetensors::tensor::TensorView;
-use safetensors::{Dtype, SafeTensors};
 
-use crate::case::{Call, Case};
+use crate::case::{Call, Case, Range};
+use crate::element::{ELEMENTS, Element};
 use crate::tensor::Tensor;
 
 /// The most bytes in a file, and in the memory that one of its tensors spans on the device.
 const MAX_BYTES: usize = 1 << 30;
 const MAX_HEADER_BYTES: u64 = 16 << 20;
 const MAX_RANK: usize = 8;
-
-const DTYPES: [(Dtype, DType); 7] = [
-    (Dtype::F32, DType::F32),
-    (Dtype::F16, DType::F16),
-    (Dtype::BF16, DType::BF16),
-    (Dtype::U8, DType::U8),
-    (Dtype::U32, DType::U32),
-    (Dtype::I32, DType::I32),
-    (Dtype::I64, DType::I64),
-];
 
 /// A case file that cannot be read or written.
 #[derive(Debug, thiserror::Error)]
@@ -90,30 +81,55 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Vec<Case>, String> {
     let data = &bytes[8 + header_bytes..];
 
     let mut cases = BTreeMap::new();
+    let tensors = header.tensors();
+    let owners: HashSet<_> = tensors.keys().filter_map(|path| path.rsplitn(3, '/').nth(2)).collect();
     for (name, entry) in header.metadata().iter().flatten() {
-        let call: Call =
-            serde_json::from_str(entry).map_err(|error| format!("metadata entry `{name}` is not a case: {error}"))?;
-        cases.insert(&**name, Case { name: name.clone(), call, inputs: BTreeMap::new(), outputs: BTreeMap::new() });
+        let call: Call = match serde_json::from_str(entry) {
+            Ok(call) => call,
+            Err(error) if owners.contains(&**name) => {
+                return Err(format!("metadata entry `{name}` is not a case: {error}"));
+            }
+            // Other programs add entries of their own, such as `format`.
+            Err(_) => continue,
+        };
+        cases.insert(&**name, Case { name: name.clone(), call, ..Case::default() });
     }
     if cases.is_empty() {
         return Err("the file holds no cases: each needs a metadata entry".into());
     }
-    for (path, info) in header.tensors() {
-        let [key, side @ ("in" | "out"), name] = path.rsplitn(3, '/').collect::<Vec<_>>()[..] else {
+    for (path, info) in &tensors {
+        let [key, side @ ("in" | "out" | "range"), name] = path.rsplitn(3, '/').collect::<Vec<_>>()[..] else {
             return Err(format!("tensor `{path}` is not named NAME/in/KEY or NAME/out/KEY"));
         };
         let case = cases.get_mut(name).ok_or_else(|| format!("tensor `{path}` has no metadata entry `{name}`"))?;
-        let Some(&(_, dtype)) = DTYPES.iter().find(|(stored, _)| *stored == info.dtype) else {
+        let Some(&Element { dtype, .. }) = ELEMENTS.iter().find(|element| element.stored == info.dtype) else {
             return Err(format!("tensor `{path}` has type {}, which no op takes", info.dtype));
         };
         let (start, end) = info.data_offsets;
         let tensor = Tensor { dtype, shape: info.shape.clone(), bytes: data[start..end].to_vec() };
-        if side == "in" { &mut case.inputs } else { &mut case.outputs }.insert(key.into(), tensor);
+        match side {
+            "in" => drop(case.inputs.insert(key.into(), tensor)),
+            "out" => drop(case.outputs.insert(key.into(), tensor)),
+            _ if dtype != DType::F32 || !matches!(tensor.shape[..], [_, 3]) => {
+                return Err(format!("tensor `{path}` is not f32[elements, 3]"));
+            }
+            _ => drop(case.ranges.insert(key.into(), ranges_from(&tensor))),
+        }
     }
     for case in cases.values() {
         validate(case).map_err(|reason| format!("case `{}`: {reason}", case.name))?;
     }
     Ok(cases.into_values().collect())
+}
+
+fn ranges_from(tensor: &Tensor) -> Vec<Range> {
+    let range = |row: &[f64]| Range { low: row[0] as f32, high: row[1] as f32, nan: row[2] != 0.0 };
+    tensor.floats().chunks(3).map(range).collect()
+}
+
+fn ranges_as_tensor(ranges: &[Range]) -> Tensor {
+    let rows = ranges.iter().flat_map(|range| [range.low.into(), range.high.into(), range.nan.into()]);
+    Tensor::from_floats(DType::F32, &[ranges.len(), 3], rows)
 }
 
 /// Checks what the runner relies on. Whether the tensors suit the op is for gral to say.
@@ -153,6 +169,11 @@ fn validate(case: &Case) -> Result<(), String> {
             _ => {}
         }
     }
+    for (key, ranges) in &case.ranges {
+        if !case.outputs.get(key).is_some_and(|output| output.dtype.is_float() && output.len() == ranges.len()) {
+            return Err(format!("`{key}` has {} ranges, and is no output of as many floats", ranges.len()));
+        }
+    }
     let stray_output = call.tolerance.keys().chain(call.in_place.keys()).find(|key| !case.outputs.contains_key(*key));
     let stray_tensor =
         call.placement.keys().find(|key| !case.inputs.contains_key(*key) && !case.outputs.contains_key(*key));
@@ -162,16 +183,17 @@ fn validate(case: &Case) -> Result<(), String> {
 fn serialize(cases: &[Case]) -> Result<Vec<u8>, String> {
     let mut metadata = HashMap::new();
     let mut tensors = Vec::new();
-    for case in cases {
+    let stored =
+        |case: &Case| case.ranges.iter().map(|(key, ranges)| (key.clone(), ranges_as_tensor(ranges))).collect();
+    let ranges: Vec<BTreeMap<_, _>> = cases.iter().map(stored).collect();
+    for (case, ranges) in cases.iter().zip(&ranges) {
         let entry = serde_json::to_string(&case.call).map_err(|error| error.to_string())?;
         if metadata.insert(case.name.clone(), entry).is_some() {
             return Err(format!("two cases are named `{}`", case.name));
         }
-        for (side, group) in [("in", &case.inputs), ("out", &case.outputs)] {
+        for (side, group) in [("in", &case.inputs), ("out", &case.outputs), ("range", ranges)] {
             for (key, tensor) in group {
-                let stored = DTYPES.iter().find(|(_, dtype)| *dtype == tensor.dtype);
-                let &(stored, _) = stored.ok_or_else(|| format!("a case file cannot hold {}", tensor.dtype))?;
-                let view = TensorView::new(stored, tensor.shape.clone(), &tensor.bytes);
+                let view = TensorView::new(Element::of(tensor.dtype).stored, tensor.shape.clone(), &tensor.bytes);
                 tensors.push((format!("{}/{side}/{key}", case.name), view.map_err(|error| error.to_string())?));
             }
         }

@@ -1,7 +1,8 @@
 //! Choosing cases, and running them in order.
 
-use std::borrow::Cow;
+use std::borrow::Borrow;
 use std::collections::HashMap;
+use std::sync::Mutex;
 use std::sync::mpsc::sync_channel;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -12,9 +13,9 @@ use crate::case::{Case, Malformed};
 use crate::generate::spec::Spec;
 use crate::run::{self, Failure};
 use crate::workload::{self, Workload};
-use crate::{file, generate};
+use crate::{file, ops};
 
-const FILES: [&[u8]; 8] = [
+const FILES: [&[u8]; 9] = [
     include_bytes!("../cases/elementwise.safetensors"),
     include_bytes!("../cases/reductions.safetensors"),
     include_bytes!("../cases/transformer.safetensors"),
@@ -23,10 +24,11 @@ const FILES: [&[u8]; 8] = [
     include_bytes!("../cases/dnn.safetensors"),
     include_bytes!("../cases/everyday.safetensors"),
     include_bytes!("../cases/corners.safetensors"),
+    include_bytes!("../cases/faults.safetensors"),
 ];
 
 /// How many cases a thread may build before the device has taken them.
-const AHEAD: usize = 16;
+const AHEAD: usize = 8;
 
 pub(crate) fn stored_cases() -> impl Iterator<Item = Case> {
     FILES.into_iter().flat_map(|bytes| file::parse(bytes).expect("the built-in case files are well formed"))
@@ -75,14 +77,16 @@ pub struct Report {
 enum Source {
     Stored(Case),
     Generated(Spec),
+    /// A random case, with the seed that it was drawn from.
+    Drawn(Spec, u64),
     Large(Workload),
 }
 
 #[derive(Debug)]
-struct Entry {
-    name: String,
+pub(crate) struct Entry {
+    pub name: String,
     op: String,
-    cost: u64,
+    pub cost: u64,
     source: Source,
 }
 
@@ -96,7 +100,7 @@ pub struct Suite {
 impl Suite {
     /// The built-in case files, then the generated cases.
     pub fn builtin() -> Self {
-        Self::new(stored_cases().map(Source::Stored).chain(generate::all().into_iter().map(Source::Generated)))
+        Self::new(stored_cases().map(Source::Stored).chain(ops::fixed_cases().into_iter().map(Source::Generated)))
     }
 
     /// Each family of ops on more than 2³² elements, checked by samples. It needs up to 35 GB on the device.
@@ -117,7 +121,7 @@ impl Suite {
                     let elements = case.inputs.values().chain(case.outputs.values()).map(|tensor| tensor.len() as u64);
                     (case.name.clone(), &case.call.op, elements.sum())
                 }
-                Source::Generated(spec) => (spec.name(), &spec.call.op, spec.cost()),
+                Source::Generated(spec) | Source::Drawn(spec, _) => (spec.name(), &spec.call.op, spec.cost()),
                 Source::Large(large) => (large.name().into(), &large.spec.call.op, large.spec.cost()),
             };
             let times = seen.entry(name.clone()).and_modify(|times| *times += 1).or_insert(1);
@@ -126,7 +130,11 @@ impl Suite {
             }
             Entry { name, op: op.clone(), cost, source }
         };
-        Self { entries: sources.map(entry).collect(), seed: 0 }
+        Self::of(sources.map(entry).collect())
+    }
+
+    pub(crate) fn of(entries: Vec<Entry>) -> Self {
+        Self { entries, seed: 0 }
     }
 
     /// Keeps the cases whose name or op contains one of `patterns`. With no patterns, it keeps all.
@@ -179,47 +187,76 @@ impl Suite {
     ///
     /// If the device gives no stream.
     pub fn run(&self, device: &Device, mut report: impl FnMut(Report)) -> gral::Result<()> {
-        let stream = device.stream()?;
-        let threads = thread::available_parallelism().map_or(1, usize::from).min(32);
-        thread::scope(|scope| {
-            let builder = |first| {
-                let (sender, receiver) = sync_channel(AHEAD);
-                let mut share = self.entries.iter().skip(first).step_by(threads);
-                scope.spawn(move || share.try_for_each(|entry| sender.send(entry.build(self.seed)).ok()));
-                receiver
-            };
-            let builders: Vec<_> = (0..threads).map(builder).collect();
-            let mut lost = None;
-            for (entry, builder) in self.entries.iter().zip(builders.iter().cycle()) {
-                // A builder that has gone has panicked, which the scope passes on.
-                let Ok(built) = builder.recv() else { break };
-                report(entry.run(&stream, built, self.seed, &mut lost));
-            }
-        });
-        Ok(())
+        run_entries(self.entries.iter(), self.seed, device, |ended, _| {
+            report(ended);
+            true
+        })
     }
 }
 
-type Built<'a> = Result<Option<Cow<'a, Case>>, Malformed>;
+/// Runs entries in order, while other threads build those that follow. `report` is told whether the device is lost,
+/// and says whether to go on.
+pub(crate) fn run_entries<E: Borrow<Entry> + Send>(
+    entries: impl Iterator<Item = E> + Send,
+    seed: u64,
+    device: &Device,
+    mut report: impl FnMut(Report, bool) -> bool,
+) -> gral::Result<()> {
+    let (stream, entries) = (device.stream()?, &Mutex::new(entries));
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(32);
+    thread::scope(|scope| {
+        // Each entry gets a channel of its own, and those wait here in the entries' order.
+        let (queue, pending) = sync_channel(AHEAD * threads);
+        for queue in vec![queue; threads] {
+            let build_one = move || {
+                let (sender, receiver) = sync_channel(1);
+                let mut entries = entries.lock().ok()?;
+                let entry = entries.next()?;
+                queue.send(receiver).ok()?;
+                drop(entries);
+                let built = entry.borrow().build(seed);
+                sender.send((entry, built)).ok()
+            };
+            scope.spawn(move || while build_one().is_some() {});
+        }
+        let mut lost = None;
+        // A channel that closes empty had a builder that panicked, which the scope passes on.
+        for (entry, built) in pending.into_iter().map_while(|receiver| receiver.recv().ok()) {
+            let ended = entry.borrow().run(&stream, built, seed, &mut lost);
+            if !report(ended, lost.is_some()) {
+                break;
+            }
+        }
+    });
+    Ok(())
+}
+
+type Built = Result<Option<Case>, Malformed>;
 
 impl Entry {
-    fn matches(&self, patterns: &[impl AsRef<str>]) -> bool {
+    pub fn drawn(spec: Spec, seed: u64) -> Self {
+        let (name, op) = (format!("{}.seed{seed}", spec.name()), spec.call.op.clone());
+        Self { name, op, cost: spec.cost(), source: Source::Drawn(spec, seed) }
+    }
+
+    pub fn matches(&self, patterns: &[impl AsRef<str>]) -> bool {
         patterns.iter().any(|pattern| self.name.contains(pattern.as_ref()) || self.op.contains(pattern.as_ref()))
     }
 
-    fn build(&self, seed: u64) -> Built<'_> {
+    fn build(&self, seed: u64) -> Built {
         Ok(match &self.source {
-            Source::Stored(case) => Some(Cow::Borrowed(case)),
-            Source::Generated(spec) => Some(Cow::Owned(spec.build(&self.name, seed)?)),
+            Source::Stored(case) => Some(case.clone()),
+            Source::Generated(spec) => Some(spec.build(&self.name, seed)?),
+            Source::Drawn(spec, seed) => Some(spec.build(&self.name, *seed)?),
             Source::Large(_) => None,
         })
     }
 
     /// `lost` names the case that lost the device.
-    fn run<'a>(&'a self, stream: &Stream, built: Built<'_>, seed: u64, lost: &mut Option<&'a str>) -> Report {
+    fn run(&self, stream: &Stream, built: Built, seed: u64, lost: &mut Option<String>) -> Report {
         let start = Instant::now();
         let mut case = None;
-        let result = match (built, &self.source, *lost) {
+        let result = match (built, &self.source, lost.as_deref()) {
             (_, _, Some(culprit)) => Err(Failure::Wrong(format!("not run: the device was lost in {culprit}"))),
             (Err(malformed), ..) => Err(malformed.into()),
             (Ok(Some(built)), ..) => run::check(stream, case.insert(built)),
@@ -235,15 +272,14 @@ impl Entry {
             Ok(()) => (Status::Pass, String::new()),
             Err(failure) => {
                 if failure.kind() == Some(ErrorKind::DeviceLost) {
-                    *lost = Some(&self.name);
+                    *lost = Some(self.name.clone());
                 }
                 let status =
                     if failure.kind() == Some(ErrorKind::Unsupported) { Status::Unsupported } else { Status::Fail };
                 (status, case.as_ref().map_or_else(|| failure.to_string(), |case| format!("{failure}; in {case}")))
             }
         };
-        let case =
-            case.filter(|_| status == Status::Fail).map(|case| Case { name: self.name.clone(), ..case.into_owned() });
+        let case = case.filter(|_| status == Status::Fail).map(|case| Case { name: self.name.clone(), ..case });
         Report { name: self.name.clone(), status, detail, case, elapsed: start.elapsed() }
     }
 }

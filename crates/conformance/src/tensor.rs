@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use gral::DType;
-use half::{bf16, f16};
+
+use crate::element::Element;
 
 /// A tensor's elements as little-endian bytes.
 ///
@@ -20,19 +21,17 @@ impl Tensor {
         Self { dtype, shape: shape.to_vec(), bytes: vec![0; count(shape) * dtype.size()] }
     }
 
-    /// Converts each value as Rust's `as` does. The 16-bit floats are rounded from f32, as a backend's are.
+    /// Converts each value as [`Element::encode`] does.
     pub fn from_floats(dtype: DType, shape: &[usize], values: impl IntoIterator<Item = f64>) -> Self {
-        let mut bytes = Vec::with_capacity(count(shape) * dtype.size());
-        for value in values {
-            match dtype {
-                DType::F16 => bytes.extend_from_slice(&f16::from_f32(value as f32).to_le_bytes()),
-                DType::BF16 => bytes.extend_from_slice(&bf16::from_f32(value as f32).to_le_bytes()),
-                DType::U8 => bytes.push(value as u8),
-                DType::U32 => bytes.extend_from_slice(&(value as u32).to_le_bytes()),
-                DType::I32 => bytes.extend_from_slice(&(value as i32).to_le_bytes()),
-                DType::I64 => bytes.extend_from_slice(&(value as i64).to_le_bytes()),
-                _ => bytes.extend_from_slice(&(value as f32).to_le_bytes()),
-            }
+        Self::from_bits(dtype, shape, values.into_iter().map(Element::of(dtype).encode))
+    }
+
+    /// Each element is the low bits of a word.
+    pub fn from_bits(dtype: DType, shape: &[usize], words: impl IntoIterator<Item = u64>) -> Self {
+        let mut bytes = Vec::with_capacity(count(shape) * dtype.size() + 8);
+        for word in words {
+            bytes.extend_from_slice(&word.to_le_bytes());
+            bytes.truncate(bytes.len() - 8 + dtype.size());
         }
         Self { dtype, shape: shape.to_vec(), bytes }
     }
@@ -42,8 +41,7 @@ impl Tensor {
         if dtype.is_float() {
             return Self::from_floats(dtype, shape, values.into_iter().map(|value| f64::from(value as f32)));
         }
-        let bytes = values.into_iter().flat_map(|value| value.to_le_bytes().into_iter().take(dtype.size())).collect();
-        Self { dtype, shape: shape.to_vec(), bytes }
+        Self::from_bits(dtype, shape, values.into_iter().map(|value| value as u64))
     }
 
     /// A tensor of `shape` that holds these elements over and over.
@@ -63,20 +61,17 @@ impl Tensor {
         &self.bytes[start..start + size]
     }
 
+    fn bits(&self, index: usize) -> u64 {
+        self.element(index).iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
+    }
+
     pub fn float(&self, index: usize) -> f64 {
-        match (self.dtype, self.element(index)) {
-            (DType::F32, &[a, b, c, d]) => f32::from_le_bytes([a, b, c, d]).into(),
-            (DType::F16, &[a, b]) => f16::from_le_bytes([a, b]).to_f64(),
-            (DType::BF16, &[a, b]) => bf16::from_le_bytes([a, b]).to_f64(),
-            _ => self.integer(index) as f64,
-        }
+        (Element::of(self.dtype).decode)(self.bits(index))
     }
 
     /// An element of an integer tensor.
     pub fn integer(&self, index: usize) -> i64 {
-        let mut wide = [0; 8];
-        wide[..self.dtype.size()].copy_from_slice(self.element(index));
-        let value = i64::from_le_bytes(wide);
+        let value = self.bits(index) as i64;
         if self.dtype == DType::I32 { i64::from(value as i32) } else { value }
     }
 
@@ -147,4 +142,10 @@ pub(crate) fn offsets(shape: &[usize], strides: &[usize]) -> Vec<usize> {
 /// The coordinates of a flat index.
 pub(crate) fn coordinates(shape: &[usize], index: usize) -> Vec<usize> {
     shape.iter().zip(dense_strides(shape)).map(|(size, stride)| index / stride % size).collect()
+}
+
+/// The shape that two shapes stretch to, by NumPy's rules.
+pub(crate) fn broadcast_shape(a: &[usize], b: &[usize]) -> Vec<usize> {
+    let size = |shape: &[usize], from_end: usize| shape.len().checked_sub(from_end).map_or(1, |axis| shape[axis]);
+    (1..=a.len().max(b.len())).rev().map(|i| if size(a, i) == 1 { size(b, i) } else { size(a, i) }).collect()
 }

@@ -1,9 +1,9 @@
 //! Seeded values for inputs.
 
 use gral::DType;
-use half::{bf16, f16};
 
-use crate::reference::quant::{FORMATS, Format};
+use crate::element::Element;
+use crate::format::Format;
 use crate::tensor::{Tensor, count};
 
 /// SplitMix64, with no call to the platform's math library, so that a seed gives the same values everywhere.
@@ -53,6 +53,16 @@ pub(crate) enum Data {
     Sprinkled(usize, f64),
     /// Indices below this limit.
     Below(usize),
+    /// Indices below a limit, with one in this many replaced by the given one.
+    Strays(usize, usize, i64),
+    /// Every pattern of bits.
+    AnyBits,
+    /// Other floats, times this.
+    Scaled(Box<Data>, f64),
+    /// Other floats, of which about every other row, or run of rows, holds its first value throughout.
+    ConstantRows(Box<Data>),
+    /// Other floats, with one in this many replaced by one of the given ones.
+    Planted(Box<Data>, usize, Vec<f64>),
     /// These values, over and over.
     Floats(Vec<f64>),
     Integers(Vec<i64>),
@@ -83,6 +93,23 @@ impl Data {
                 floats(&mut |_| if rng.below(period) == 0 { value } else { rng.normal() })
             }
             Self::Below(limit) => integers(&mut |_| rng.below(limit) as i64),
+            Self::Strays(limit, period, stray) => {
+                integers(&mut |_| if rng.below(period) == 0 { stray } else { rng.below(limit) as i64 })
+            }
+            Self::AnyBits => Tensor::from_bits(dtype, shape, (0..length).map(|_| rng.bits())),
+            Self::Scaled(ref other, factor) => {
+                let other = other.draw(dtype, shape, rng);
+                floats(&mut |i| other.float(i) * factor)
+            }
+            Self::ConstantRows(ref other) => {
+                let (other, run) = (other.draw(dtype, shape, rng), count(&shape[rng.below(shape.len())..]));
+                let run = if rng.below(2) == 0 { row } else { run };
+                floats(&mut |i| other.float(if (i / run).count_ones() % 2 == 0 { i - i % run } else { i }))
+            }
+            Self::Planted(ref other, period, ref values) => {
+                let other = other.draw(dtype, shape, rng);
+                floats(&mut |i| if rng.below(period) == 0 { values[rng.below(values.len())] } else { other.float(i) })
+            }
             Self::Floats(ref values) => floats(&mut |i| values[i % values.len()]),
             Self::Integers(ref values) => integers(&mut |i| values[i % values.len()]),
             Self::Matrix(format) => Tensor { dtype, shape: shape.to_vec(), bytes: matrix(format, length, rng) },
@@ -91,40 +118,20 @@ impl Data {
     }
 }
 
-pub(crate) fn format_named(name: &str) -> Format {
-    FORMATS.iter().find(|(known, _)| *known == name).expect("the generators name only known formats").1
-}
-
 /// Random bytes, but for the scales, which would otherwise be huge or NaN.
 fn matrix(name: &str, length: usize, rng: &mut Rng) -> Vec<u8> {
-    let format = format_named(name);
-    let (scales, dtype): (&[(usize, f64)], _) = match name {
-        "q4_0" | "q4_0_split" => (&[(0, 0.02)], DType::F16),
-        "q5_0" => (&[(0, 0.01)], DType::F16),
-        "q8_0" => (&[(0, 0.0015)], DType::F16),
-        "q8_0_f32" => (&[(0, 0.0015)], DType::F32),
-        "q4_k" => (&[(0, 2e-4), (2, 1.5e-3)], DType::F16),
-        "q5_k" => (&[(0, 1e-4), (2, 1.5e-3)], DType::F16),
-        "q6_k" => (&[(208, 8e-5)], DType::F16),
-        "f16" => (&[(0, 0.1)], DType::F16),
-        "bf16" => (&[(0, 0.1)], DType::BF16),
-        _ => (&[(0, 0.1)], DType::F32),
-    };
+    let format = Format::named(name);
+    let (encode, size) = (Element::of(format.scale_type).encode, format.scale_type.size());
     let mut bytes = vec![0; length];
     for chunk in bytes.chunks_mut(8) {
         chunk.copy_from_slice(&rng.bits().to_le_bytes()[..chunk.len()]);
     }
     let (blocks, pitch) = (length / format.bytes, if format.split { 2 } else { format.bytes });
     for block in 0..blocks {
-        for &(offset, typical) in scales {
+        for &(offset, typical) in format.scales {
             let signed = rng.uniform() * 2.0 - 1.0;
-            let scale = ((signed + 0.5f64.copysign(signed)) * typical) as f32;
-            let field = &mut bytes[block * pitch + offset..][..dtype.size()];
-            match dtype {
-                DType::F16 => field.copy_from_slice(&f16::from_f32(scale).to_le_bytes()),
-                DType::BF16 => field.copy_from_slice(&bf16::from_f32(scale).to_le_bytes()),
-                _ => field.copy_from_slice(&scale.to_le_bytes()),
-            }
+            let scale = encode((signed + 0.5f64.copysign(signed)) * typical);
+            bytes[block * pitch + offset..][..size].copy_from_slice(&scale.to_le_bytes()[..size]);
         }
     }
     if format.split {

@@ -7,7 +7,9 @@ use serde_json::Value;
 
 use super::data::{Data, Rng};
 use crate::case::{Call, Case, Malformed, Placement, Tolerance};
-use crate::reference;
+use crate::element::Element;
+use crate::ops;
+use crate::run::arguments::is_matrix;
 use crate::tensor::{Tensor, count};
 
 /// How a tensor lies on the device.
@@ -71,18 +73,15 @@ pub(crate) struct Spec {
     /// The least root mean square to assume, since a few sums may all happen to be small.
     typical: f64,
     least_rtol: f64,
+    /// Whether each element gets the range that the reference works out for it, in place of a tolerance.
+    ranged: bool,
     /// Multiply-adds.
     pub work: u64,
     adjust: Option<fn(&mut Case)>,
 }
 
-/// Two units in the last place for the 16-bit floats; for f32, room for a different order of operations.
 pub(crate) fn rtol(dtype: DType) -> f64 {
-    match dtype {
-        DType::F16 => 2e-3,
-        DType::BF16 => 1.6e-2,
-        _ => 1e-5,
-    }
+    Element::of(dtype).rtol
 }
 
 fn shape_label(shape: &[usize]) -> String {
@@ -200,6 +199,11 @@ impl Spec {
         self
     }
 
+    pub fn replay_if_repeatable(&mut self) {
+        // A timed search is the one way to other bits.
+        self.call.replay |= !self.call.params.0.contains_key("search");
+    }
+
     /// The op must be refused as an invalid argument.
     pub fn refused(mut self, why: &str) -> Self {
         self.call.error = Some("invalid_argument".into());
@@ -209,6 +213,21 @@ impl Spec {
     /// The outputs that have been added so far must match exactly.
     pub fn exact(self) -> Self {
         Self { exact: self.outputs.iter().map(|output| output.key).collect(), ..self }
+    }
+
+    /// Each element must be within the error that the manual's rules allow it, given these inputs.
+    pub fn ranged(self) -> Self {
+        Self { ranged: true, ..self }
+    }
+
+    /// Whether a tensor may have a stride of 0: it is only read, and holds just what was drawn for it.
+    pub fn may_repeat(&self, key: &str) -> bool {
+        let is_derived = self.adjust.is_some() || self.inputs.iter().any(|(_, data)| matches!(data, Data::OutputOf(_)));
+        let is_written = self.outputs.iter().any(|output| output.key == key);
+        !is_derived
+            && !is_written
+            && !self.call.in_place.values().any(|input| input == key)
+            && !is_matrix(&self.call, key)
     }
 
     pub fn spread(self, spread: f64, typical: f64) -> Self {
@@ -242,11 +261,18 @@ impl Spec {
 
     pub fn build(&self, name: &str, seed: u64) -> Result<Case, Malformed> {
         let mut rng = Rng::new(seed, name);
-        let inputs =
-            self.inputs.iter().map(|(input, data)| (input.key.into(), data.draw(input.dtype, &input.shape, &mut rng)));
+        let inputs = self.inputs.iter().map(|(Operand { key, dtype, shape }, data)| {
+            // Along a stride of 0, all elements are one.
+            let strides = self.call.placement.get(*key).map(|placement| &placement.strides);
+            let repeats = |axis: usize| strides.is_some_and(|strides| strides[axis] == 0);
+            let own: Vec<_> = (0..shape.len()).map(|axis| if repeats(axis) { 1 } else { shape[axis] }).collect();
+            let drawn = data.draw(*dtype, &own, &mut rng);
+            (key.to_string(), if own == *shape { drawn } else { drawn.broadcast(shape) })
+        });
         let outputs = self.outputs.iter().map(|output| (output.key.into(), Tensor::zeros(output.dtype, &output.shape)));
         let call = Call { seed: Some(seed), ..self.call.clone() };
-        let mut case = Case { name: name.into(), call, inputs: inputs.collect(), outputs: outputs.collect() };
+        let (inputs, outputs) = (inputs.collect(), outputs.collect());
+        let mut case = Case { name: name.into(), call, inputs, outputs, ..Case::default() };
         if let Some(adjust) = self.adjust {
             adjust(&mut case);
         }
@@ -260,26 +286,26 @@ impl Spec {
     pub fn answer(&self, case: &mut Case) -> Result<(), Malformed> {
         for (Operand { key, .. }, data) in &self.inputs {
             if let Data::OutputOf(op) = data {
-                let answer = reference::solve(op, &case.call.params, &case.inputs, &case.inputs)?;
+                let answer = ops::solve(op, &case.call.params, &case.inputs, &case.inputs, false)?;
                 case.inputs.extend(answer.outputs.into_iter().filter(|(known, _)| known == key));
             }
         }
-        let answer = reference::solve(&case.call.op, &case.call.params, &case.inputs, &case.outputs)?;
+        let answer = ops::solve(&case.call.op, &case.call.params, &case.inputs, &case.outputs, self.ranged)?;
         case.call.error = answer.out_of_range.then(|| "out_of_range".into());
         case.call.tolerance =
             answer.outputs.iter().map(|(key, want)| (key.clone(), self.tolerance(key, want))).collect();
-        case.outputs = answer.outputs;
+        (case.outputs, case.ranges) = (answer.outputs, answer.ranges);
         Ok(())
     }
 
     fn tolerance(&self, key: &str, want: &Tensor) -> Tolerance {
-        if self.exact.contains(&key) || !want.dtype.is_float() {
+        if self.ranged || self.exact.contains(&key) || !want.dtype.is_float() {
             return Tolerance::default();
         }
         let squares: Vec<_> =
             want.floats().iter().filter(|value| value.is_finite()).map(|value| value * value).collect();
         let rms = (squares.iter().sum::<f64>() / squares.len().max(1) as f64).sqrt();
-        let smallest = if want.dtype == DType::F16 { 1.2e-7 } else { 1e-37 };
+        let smallest = Element::of(want.dtype).atol;
         Tolerance { atol: self.spread * rms.max(self.typical) + smallest, rtol: rtol(want.dtype).max(self.least_rtol) }
     }
 }

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use gral::{DType, Operand, QuantFormat, QuantMatrix, Scalar, Stream, UntypedBuffer, View, ViewMut};
+use gral::{DType, Operand, QuantMatrix, Scalar, Stream, UntypedBuffer, View, ViewMut};
 
 use super::Checked;
 use crate::case::{Call, Malformed, Params, Placement};
+use crate::format::Format;
 use crate::tensor::Tensor;
 
 pub(crate) struct Slot {
@@ -40,10 +41,8 @@ pub(crate) struct Resident {
 impl Resident {
     /// Uploads the call's weight matrix, if it has one.
     pub fn upload_matrix(&mut self, stream: &Stream, call: &Call, inputs: &BTreeMap<String, Tensor>) -> Checked {
-        use QuantFormat::*;
         let Some(w) = inputs.get("w").filter(|_| is_matrix(call, "w")) else { return Ok(()) };
-        let formats = [Q4_0, Q5_0, Q8_0, Q4K, Q5K, Q6K, Q4_0Split, Q8_0F32, F32, F16, BF16];
-        let format = call.params.choose("format", &formats.map(|format| (format.name(), format)))?;
+        let format = Format::of(&call.params)?.id;
         let (rows, cols) = (call.params.get("rows")?, call.params.get("cols")?);
         let matrix = if w.bytes.len() >= w.len() {
             stream.upload_matrix(format, [rows, cols], &w.bytes)?
@@ -63,7 +62,8 @@ impl Resident {
 }
 
 /// Hands out each of a call's tensors once, so that one that the op ignored can be told.
-pub(super) struct Arguments<'a> {
+pub(crate) struct Arguments<'a> {
+    pub op: &'a str,
     pub params: &'a Params,
     inputs: BTreeMap<&'a str, Operand<'a>>,
     outputs: BTreeMap<&'a str, ViewMut<'a>>,
@@ -81,7 +81,7 @@ impl<'a> Arguments<'a> {
                 inputs.insert(key, slot.view()?.into());
             }
         }
-        Ok(Self { params: &call.params, inputs, outputs, matrix: resident.matrix.as_ref() })
+        Ok(Self { op: &call.op, params: &call.params, inputs, outputs, matrix: resident.matrix.as_ref() })
     }
 
     pub fn maybe_operand(&mut self, key: &str) -> Option<Operand<'a>> {
@@ -122,7 +122,7 @@ impl<'a> Arguments<'a> {
     }
 
     pub fn scalar(&self, key: &str) -> Checked<Scalar> {
-        Ok(self.params.get(key).map(Scalar::Int).or_else(|_| self.params.get(key).map(Scalar::Float))?)
+        Ok(self.params.get(key).map(Scalar::Int).or_else(|_| self.params.number(key).map(Scalar::Float))?)
     }
 
     pub fn finish(self) -> Checked {

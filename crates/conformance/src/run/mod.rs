@@ -1,9 +1,6 @@
 //! Runs one case on a device, and judges what it did.
 
 pub(crate) mod arguments;
-mod dnn;
-pub(crate) mod ops;
-mod transformer;
 
 use std::collections::BTreeMap;
 
@@ -11,7 +8,8 @@ use gral::{ErrorKind, Stream};
 
 use self::arguments::{Resident, Slot};
 use crate::case::{Case, Malformed};
-use crate::compare::compare;
+use crate::compare::compare_in_ranges;
+use crate::ops;
 use crate::tensor::{Tensor, offsets};
 
 /// Bytes on each side of a tensor. It is a multiple of every alignment that a kernel may want.
@@ -161,7 +159,8 @@ impl<'a> Trial<'a> {
         for (&key, bytes) in outputs {
             if let (Some(want), Some(&tolerance)) = (self.case.outputs.get(key), self.case.call.tolerance.get(key)) {
                 let got = Tensor { dtype: want.dtype, shape: want.shape.clone(), bytes: bytes.clone() };
-                compare(key, &got, want, tolerance).map_err(Failure::Wrong)?;
+                let ranges = self.case.ranges.get(key).map_or(&[][..], Vec::as_slice);
+                compare_in_ranges(key, &got, want, tolerance, ranges).map_err(Failure::Wrong)?;
             }
         }
         Ok(())
@@ -177,8 +176,8 @@ impl<'a> Trial<'a> {
         for _ in 0..2 {
             self.reset()?;
             let outputs = self.finish(self.stream.replay(&graph).map_err(Failure::from))?;
-            self.judge(&outputs)?;
             if let Some((key, _)) = outputs.iter().find(|&(&key, bytes)| first[key] != *bytes) {
+                self.judge(&outputs)?;
                 return Err(Failure::Wrong(format!("{key} has other bits than after the direct call")));
             }
         }

@@ -3,8 +3,9 @@
 use gral::{Binary, InPlace, Stream, Unary};
 
 use crate::case::Call;
+use crate::ops;
+use crate::run::Checked;
 use crate::run::arguments::Resident;
-use crate::run::{Checked, ops};
 use crate::tensor::Tensor;
 
 /// What is done to the product `c`, in place. The call has an input `bias`, which the product does not take.

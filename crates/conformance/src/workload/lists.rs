@@ -3,15 +3,23 @@
 use gral::DType::{self, BF16, F16, F32, I32, I64, U8};
 
 use super::{NEEDLE, Sampling, Workload};
-use crate::generate::attention::{append, attention, rope};
 use crate::generate::data::Data;
-use crate::generate::elementwise::{binary, cast, compare, fill, random, select, swiglu, unary};
-use crate::generate::layout::{indexed, permute};
-use crate::generate::matmul::{gemm, gemv};
-use crate::generate::quant::{dequantize, product};
-use crate::generate::rows::{norm, reduce, softmax};
 use crate::generate::spec::Spec;
-use crate::generate::{batch_norm, conv, pool};
+use crate::ops::arithmetic::{binary, swiglu, unary};
+use crate::ops::attention::attention;
+use crate::ops::batch_norm::batch_norm;
+use crate::ops::compare::{compare, select};
+use crate::ops::conv::conv;
+use crate::ops::copy::{cast, fill, permute};
+use crate::ops::gemm::{gemm, gemv};
+use crate::ops::index::indexed;
+use crate::ops::norm::norm;
+use crate::ops::pool::pool;
+use crate::ops::quant::{dequantize, product};
+use crate::ops::random::random;
+use crate::ops::reduce::reduce;
+use crate::ops::rope::{append, rope};
+use crate::ops::softmax::softmax;
 
 const ELEMENTS: &str = "x:i y:i";
 const PAIRS: &str = "a:i b:i y:i";

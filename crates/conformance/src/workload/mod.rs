@@ -18,8 +18,9 @@ use crate::case::Placement;
 use crate::compare::compare;
 use crate::generate::data::{Data, Rng};
 use crate::generate::spec::{Operand, Spec};
+use crate::ops;
 use crate::run::arguments::{Resident, Slot, is_matrix};
-use crate::run::{Checked, Failure, ops};
+use crate::run::{Checked, Failure};
 use crate::tensor::{Tensor, count};
 
 const PERIOD: usize = 131_071;

@@ -6,7 +6,7 @@ use super::epilogue::Epilogue;
 use super::{Sampling, Workload};
 use crate::generate::data::{Data, NORMAL};
 use crate::generate::spec::{Layout, Spec, rtol};
-use crate::generate::{self, layout, matmul, quant};
+use crate::ops::{self, gemm, index, quant};
 
 /// Batch, queries, keys, heads, key heads, head size, and 1 if causal. 32 and 8 heads of 128 are Llama 3 8B's.
 const ATTENTION: &[(&str, [usize; 7])] = &[
@@ -92,7 +92,7 @@ fn row(spec: Spec, sampling: Sampling, factors: &[usize]) -> Workload {
 
 fn attention([batch, queries, keys, heads, kv_heads, dim, causal]: [usize; 7]) -> Workload {
     let lengths = vec![keys as i64; batch];
-    let spec = generate::attention::attention([BF16; 2], [queries, heads, kv_heads, dim], keys, &lengths);
+    let spec = ops::attention::attention([BF16; 2], [queries, heads, kv_heads, dim], keys, &lengths);
     // A mean over thousands of keys is small, so the tolerance goes by the answer alone.
     let spec = spec.param("causal", causal == 1).spread(3.0 * rtol(BF16), 0.0);
     let pairs = queries * keys - causal * queries * (queries - 1) / 2;
@@ -107,7 +107,7 @@ fn q4([tokens, rows, cols]: [usize; 3]) -> Workload {
 fn linear([tokens, outputs, inputs, fused]: [usize; 4]) -> Workload {
     // With such weights the products are about 1, where a bias and a GELU show.
     let weights = Data::Random(1.0 / (inputs as f64).sqrt());
-    let spec = matmul::gemm([BF16; 2], &[], [tokens, outputs, inputs]).param("transpose_b", true);
+    let spec = gemm::gemm([BF16; 2], &[], [tokens, outputs, inputs]).param("transpose_b", true);
     let spec = spec.input("b", BF16, &[outputs, inputs], weights).spread(1e-4, 1.0);
     let (epilogue, factors) =
         ([None, Some(Epilogue::Bias), Some(Epilogue::BiasGelu)][fused], &[tokens, outputs, inputs]);
@@ -121,7 +121,7 @@ fn linear([tokens, outputs, inputs, fused]: [usize; 4]) -> Workload {
 
 fn conv([batch, channels, side, filters, window, stride, groups]: [usize; 7]) -> Workload {
     let (w, pad) = ([filters, channels / groups, window, window], if stride == 1 { window / 2 } else { 0 });
-    let [spec, ..] = generate::conv(F16, [batch, channels, side, side], w, [[pad; 2], [stride; 2], [1; 2]]);
+    let [spec, ..] = ops::conv::conv(F16, [batch, channels, side, side], w, [[pad; 2], [stride; 2], [1; 2]]);
     let factors = [&spec.operand("y").shape[..], &w[1..]].concat();
     // Some of the filters are a convolution of their own only where there is one group.
     let axes = if groups == 1 { "x:n... w:k... y:nk.." } else { "x:n... y:n..." };
@@ -131,7 +131,7 @@ fn conv([batch, channels, side, filters, window, stride, groups]: [usize; 7]) ->
 fn embedding_backward([tokens, vocabulary, width]: [usize; 3]) -> Workload {
     // As in text, a token is about as frequent as the reciprocal of its rank, so a row sums up to hundreds of terms.
     let id = |token: usize| (vocabulary as f64).powf((token * 7919 % tokens) as f64 / tokens as f64) as i64 - 1;
-    let spec = layout::indexed("index_add", [F32, I64], &[vocabulary, width], 0, tokens);
+    let spec = index::indexed("index_add", [F32, I64], &[vocabulary, width], 0, tokens);
     let spec = spec.holding("indices", Data::Integers((0..tokens).map(id).collect())).spread(1e-4, 1.0);
     row(spec, Sampling::Windows("x:.c y:.c"), &[0])
 }

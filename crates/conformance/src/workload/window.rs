@@ -75,7 +75,7 @@ impl Prepared<'_> {
         let spec = &self.workload.spec;
         let keys = self.inputs.keys().filter(|key| Some(key.as_str()) != left_out);
         let inputs = keys.map(|key| (key.clone(), self.input(key, ranges(key)))).collect();
-        let mut case = Case { name: String::new(), call: spec.call.clone(), inputs, outputs: BTreeMap::new() };
+        let mut case = Case { call: spec.call.clone(), inputs, ..Case::default() };
         for output in &spec.outputs {
             let Some(ranges) = ranges(output.key) else { continue };
             let first = ranges.iter().zip(dense_strides(&output.shape)).map(|(range, stride)| range.start * stride);

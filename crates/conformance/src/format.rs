@@ -1,5 +1,7 @@
-//! The block formats, decoded one value at a time.
+//! The table of weight matrices' formats, each decoded one value at a time.
 
+use gral::DType::{self, BF16, F16, F32};
+use gral::QuantFormat;
 use half::{bf16, f16};
 
 use crate::case::{Malformed, Params};
@@ -7,34 +9,54 @@ use crate::case::{Malformed, Params};
 /// How a matrix is stored.
 #[derive(Clone, Copy)]
 pub(crate) struct Format {
+    pub id: QuantFormat,
     pub values: usize,
     pub bytes: usize,
     /// Whether all blocks' scales come before all their data.
     pub split: bool,
-    decode: fn(block: &[u8], index: usize) -> f64,
+    /// Where a block's scales lie, each with the size that gives values of about 0.1, and their type.
+    pub scales: &'static [(usize, f64)],
+    pub scale_type: DType,
+    decode: Decode,
 }
 
-const fn blocks(values: usize, bytes: usize, decode: fn(&[u8], usize) -> f64) -> Format {
-    Format { values, bytes, split: false, decode }
+type Decode = fn(block: &[u8], index: usize) -> f64;
+
+const fn blocks(
+    id: QuantFormat,
+    [values, bytes]: [usize; 2],
+    scales: &'static [(usize, f64)],
+    decode: Decode,
+) -> Format {
+    Format { id, values, bytes, split: false, scales, scale_type: F16, decode }
+}
+
+/// A plain value is a block that holds only its scale.
+const fn plain(id: QuantFormat, scale_type: DType, decode: Decode) -> Format {
+    Format { scale_type, ..blocks(id, [1, scale_type.size()], &[(0, 0.1)], decode) }
 }
 
 pub(crate) const FORMATS: &[(&str, Format)] = &[
-    ("q4_0", blocks(32, 18, q4_0)),
-    ("q5_0", blocks(32, 22, q5_0)),
-    ("q8_0", blocks(32, 34, |block, i| half_at(block, 0) * f64::from(block[2 + i] as i8))),
-    ("q4_k", blocks(256, 144, |block, i| k_value(block, i, k_nibble(&block[16..], i)))),
-    ("q5_k", blocks(256, 176, q5_k)),
-    ("q6_k", blocks(256, 210, q6_k)),
-    ("q4_0_split", Format { split: true, ..blocks(32, 18, q4_0) }),
-    ("q8_0_f32", blocks(32, 36, |block, i| single(block) * f64::from(block[4 + i] as i8))),
-    ("f32", blocks(1, 4, |block, _| single(block))),
-    ("f16", blocks(1, 2, |block, _| half_at(block, 0))),
-    ("bf16", blocks(1, 2, |block, _| bf16::from_le_bytes([block[0], block[1]]).to_f64())),
+    ("q4_0", blocks(QuantFormat::Q4_0, [32, 18], &[(0, 0.02)], q4_0)),
+    ("q5_0", blocks(QuantFormat::Q5_0, [32, 22], &[(0, 0.01)], q5_0)),
+    ("q8_0", blocks(QuantFormat::Q8_0, [32, 34], &[(0, 0.0015)], q8_0)),
+    ("q4_k", blocks(QuantFormat::Q4K, [256, 144], &[(0, 2e-4), (2, 1.5e-3)], q4_k)),
+    ("q5_k", blocks(QuantFormat::Q5K, [256, 176], &[(0, 1e-4), (2, 1.5e-3)], q5_k)),
+    ("q6_k", blocks(QuantFormat::Q6K, [256, 210], &[(208, 8e-5)], q6_k)),
+    ("q4_0_split", Format { split: true, ..blocks(QuantFormat::Q4_0Split, [32, 18], &[(0, 0.02)], q4_0) }),
+    ("q8_0_f32", Format { scale_type: F32, ..blocks(QuantFormat::Q8_0F32, [32, 36], &[(0, 0.0015)], q8_0_f32) }),
+    ("f32", plain(QuantFormat::F32, F32, |block, _| single(block))),
+    ("f16", plain(QuantFormat::F16, F16, |block, _| half_at(block, 0))),
+    ("bf16", plain(QuantFormat::BF16, BF16, |block, _| bf16::from_le_bytes([block[0], block[1]]).to_f64())),
 ];
 
 impl Format {
     pub fn of(params: &Params) -> Result<Self, Malformed> {
         params.choose("format", FORMATS)
+    }
+
+    pub fn named(name: &str) -> Self {
+        FORMATS.iter().find(|(known, _)| *known == name).expect("the generators name only known formats").1
     }
 
     /// The bytes that hold `count` values.
@@ -80,6 +102,14 @@ fn q5_0(block: &[u8], i: usize) -> f64 {
     half_at(block, 0) * (f64::from(high << 4 | nibble(&block[6..], i)) - 16.0)
 }
 
+fn q8_0(block: &[u8], i: usize) -> f64 {
+    half_at(block, 0) * f64::from(block[2 + i] as i8)
+}
+
+fn q8_0_f32(block: &[u8], i: usize) -> f64 {
+    single(block) * f64::from(block[4 + i] as i8)
+}
+
 /// Each 32 bytes hold 64 values: first the low halves, then the high.
 fn k_nibble(data: &[u8], i: usize) -> u8 {
     data[i / 64 * 32 + i % 32] >> (i / 32 % 2 * 4) & 15
@@ -94,6 +124,10 @@ fn k_value(block: &[u8], i: usize, quant: u8) -> f64 {
         (packed[group + 4] & 15 | (packed[group - 4] >> 6) << 4, packed[group + 4] >> 4 | (packed[group] >> 6) << 4)
     };
     half_at(block, 0) * f64::from(scale) * f64::from(quant) - half_at(block, 2) * f64::from(minimum)
+}
+
+fn q4_k(block: &[u8], i: usize) -> f64 {
+    k_value(block, i, k_nibble(&block[16..], i))
 }
 
 fn q5_k(block: &[u8], i: usize) -> f64 {

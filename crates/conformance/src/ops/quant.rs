@@ -1,13 +1,36 @@
-//! Cases of weight matrices: their values, their rows and their products.
+//! Weight matrices: their values, their rows and their products.
 
 use gral::DType::{self, BF16, F16, F32, I32, U8};
+use gral::{QuantMatmul, Stream};
 
-use super::data::{Data, NORMAL, format_named};
-use super::spec::{Layout, Spec};
-use super::{FLOATS, INDICES, LAYOUTS, MANY, nth, stray_indices};
+use super::arithmetic::silu;
+use super::gemm::oriented;
+use super::index::selected;
+use super::norm::{add, mean_square};
+use super::{Op, with};
 use crate::case::Case;
-use crate::reference::quant::FORMATS;
+use crate::format::{FORMATS, Format};
+use crate::generate::data::{Data, NORMAL};
+use crate::generate::draw::Draw;
+use crate::generate::spec::{Layout, Spec};
+use crate::generate::{FLOATS, INDICES, LAYOUTS, MANY, nth, stray_indices};
+use crate::reference::bounded::{Bounded, DEEP, ROUNDOFF, Sum};
+use crate::reference::{Job, Solved};
+use crate::run::Checked;
+use crate::run::arguments::Arguments;
 use crate::tensor::Tensor;
+
+pub(super) const OPS: &[Op] = &[
+    Op {
+        name: "dequantize",
+        run: run_dequantize,
+        reference: solve_dequantize,
+        cases,
+        random: draw_dequantize,
+        weight: 3,
+    },
+    Op { name: "quant_matmul", run: run_product, reference: solve_product, cases, random: draw_product, weight: 22 },
+];
 
 /// What is folded into a product. `OVER` is a residual that the result overwrites.
 const NORM: u8 = 1;
@@ -16,8 +39,89 @@ const RESIDUAL: u8 = 4;
 const OVER: u8 = 8 | RESIDUAL;
 const PRECISE: u8 = 16;
 
+/// The most values of x that share a scale where it is rounded to 8 bits.
+const GROUP: usize = 32;
+
+fn run_dequantize<'a>(stream: &'a Stream, args: &mut Arguments<'a>) -> Checked {
+    match args.maybe_view("indices")? {
+        Some(indices) => stream.dequantize_rows(args.matrix()?, indices, args.output("y")?)?,
+        None => stream.dequantize(args.matrix()?, args.output("y")?)?,
+    }
+    Ok(())
+}
+
+fn run_product<'a>(stream: &'a Stream, args: &mut Arguments<'a>) -> Checked {
+    let params = args.params;
+    let options = QuantMatmul::default().swiglu(params.flag("swiglu")?).precise(params.flag("precise")?);
+    let mut options = with(options, args.maybe_operand("residual"), QuantMatmul::residual);
+    if let Some(weight) = args.maybe_view("norm")? {
+        options = options.rms_norm(weight, params.get("eps")?);
+    }
+    let (x, y) = (args.view("x")?, args.output("y")?);
+    let (x, y) =
+        if params.choose("weights_on", &[("left", true), ("right", false)])? { (x.t(), y.t()) } else { (x, y) };
+    Ok(stream.quant_matmul(x, args.matrix()?, y, options)?)
+}
+
+/// The matrix's values, and its rows and columns. Where `w` has one row of bytes for each row, it may be a sample.
+fn weights(job: &Job) -> Solved<(Vec<f64>, usize, usize)> {
+    let (w, cols) = (job.input("w")?, job.params.get("cols")?);
+    let rows = if let [rows, _] = w.shape[..] { rows } else { job.params.get("rows")? };
+    Ok((Format::of(job.params)?.decode(&w.bytes, rows * cols), rows, cols))
+}
+
+fn solve_dequantize(job: &mut Job) -> Solved {
+    let (values, rows, cols) = weights(job)?;
+    let mut matrix = Tensor::from_floats(gral::DType::F32, &[rows, cols], values);
+    if job.inputs.contains_key("indices") {
+        matrix = selected(job, &matrix, 0, "indices")?;
+    }
+    job.put_converted("y", &matrix)
+}
+
+/// For each group of each row, its sizes folded into one.
+fn by_groups(values: &[f64], cols: usize, fold: fn(f64, f64) -> f64) -> Vec<Vec<f64>> {
+    let row = |row: &[f64]| row.chunks(GROUP).map(|group| group.iter().map(|x| x.abs()).fold(0.0, fold)).collect();
+    values.chunks(cols).map(row).collect()
+}
+
+fn solve_product(job: &mut Job) -> Solved {
+    let ((w, rows, cols), precise) = (weights(job)?, job.params.flag("precise")?);
+    let on_left = job.params.choose("weights_on", &[("left", true), ("right", false)])?;
+    let mut x = oriented(job.input("x")?, on_left).floats();
+    let mut scales = vec![Bounded::from(1.0); x.len() / cols];
+    if let Some(weight) = job.optional("norm") {
+        for (row, scale) in x.chunks_mut(cols).zip(&mut scales) {
+            let values: Vec<_> = row.iter().map(|&value| value.into()).collect();
+            *scale = (mean_square(&values) + job.params.float("eps")?).inverse_sqrt();
+            row.iter_mut().zip(&weight).for_each(|(value, weight)| *value *= weight);
+        }
+    }
+
+    // Rounding moves a value of x by up to 1/254 of its group's largest, and a weight by less of itself. The errors
+    // of different groups are independent, but for a part that is the same share of every term.
+    let share = if precise { 8.0 * ROUNDOFF } else { 2.0 / 254.0 };
+    let (largest, weight_sums) = (by_groups(&x, cols, f64::max), by_groups(&w, cols, |a, b| a + b));
+    let product = |token: usize, row: usize| {
+        let exact = Sum::dot(&x[token * cols..][..cols], &w[row * cols..][..cols]).finish(DEEP);
+        let groups = largest[token].iter().zip(&weight_sums[row]).map(|(x, w)| (x * w).powi(2));
+        let rounded = exact.loosen(share * (groups.sum::<f64>().sqrt() + exact.value.abs()));
+        rounded.or_nan_if(!precise && exact.value.is_infinite()) * scales[token]
+    };
+    let width = if job.params.flag("swiglu")? { rows / 2 } else { rows };
+    let output = |token: usize, row: usize| match product(token, row) {
+        gate if width < rows => gate.map(1.1, silu) * product(token, row + width),
+        plain => plain,
+    };
+    let tokens = scales.len();
+    let place = |i: usize| if on_left { output(i % tokens, i / tokens) } else { output(i / width, i % width) };
+    let mut y: Vec<_> = (0..tokens * width).map(place).collect();
+    add(&mut y, job.optional("residual").as_deref());
+    job.put("y", y)
+}
+
 fn with_matrix(op: &str, format: &'static str, rows: usize, cols: usize) -> Spec {
-    let stored = format_named(format);
+    let stored = Format::named(format);
     let shape = if stored.split { vec![stored.size(rows * cols)] } else { vec![rows, stored.size(cols)] };
     let spec =
         Spec::new(op).tag_shape(format, &[rows, cols]).param("format", format).param("rows", rows).param("cols", cols);
@@ -75,20 +179,16 @@ fn weigh_the_end(case: &mut Case) {
 
 /// Makes one weight infinite in every other row of a plain matrix.
 fn add_infinities(case: &mut Case) {
-    let dtype = match case.call.params.0["format"].as_str() {
-        Some("f16") => F16,
-        Some("bf16") => BF16,
-        _ => F32,
-    };
+    let dtype = Format::of(&case.call.params).expect("a product names its format").scale_type;
     let infinity = Tensor::from_floats(dtype, &[], [f64::INFINITY]).bytes;
     let w = case.inputs.get_mut("w").expect("a product has a matrix");
-    for (turn, row) in w.bytes.chunks_mut(w.shape[1]).step_by(2).enumerate() {
+    for (turn, row) in w.bytes.chunks_mut(w.shape[1].max(1)).step_by(2).enumerate() {
         let start = 11 * turn * dtype.size() % row.len();
         row[start..][..dtype.size()].copy_from_slice(&infinity);
     }
 }
 
-pub fn cases(specs: &mut Vec<Spec>) {
+fn cases(specs: &mut Vec<Spec>) {
     for (turn, &(format, stored)) in FORMATS.iter().enumerate() {
         let lengths: &[usize] = match stored.values {
             1 => &[1, 7, 32, 100, 576, 1031, 2048, 4096, 14336],
@@ -98,6 +198,7 @@ pub fn cases(specs: &mut Vec<Spec>) {
         values(specs, format, lengths, turn);
         sizes(specs, format, lengths, turn);
         fusions(specs, format, turn);
+        infinite_tokens(specs, format, turn);
     }
     for index in INDICES {
         for (turn, (name, indices)) in stray_indices(index, 7).into_iter().enumerate() {
@@ -182,4 +283,64 @@ fn fusions(specs: &mut Vec<Spec>, format: &'static str, turn: usize) {
         specs.push(product(format, sizes, [F32; 2], NORM | RESIDUAL).lay(&["x", "norm", "residual", "y"], layout));
     }
     specs.push(product(format, [8, 256, 2], [F16, F32], PRECISE).lay(&["x"], Layout::Offset(1)));
+}
+
+/// An infinity in x gives the exact product's infinity, or by default perhaps NaN, and spoils no other token.
+fn infinite_tokens(specs: &mut Vec<Spec>, format: &'static str, turn: usize) {
+    for (step, tokens) in [1, 3, 9, 40].into_iter().enumerate() {
+        let value = |i: usize| match (i / 512, i % 512) {
+            (0, 77) => f64::INFINITY,
+            (2, 300) => f64::NEG_INFINITY,
+            (3, 500) => f64::NAN,
+            _ => (i % 13) as f64 * 0.3 - 1.7,
+        };
+        let x = Data::Floats((0..5 * 512).map(value).collect());
+        for options in [0, PRECISE] {
+            let spec = product(format, [18, 512, tokens], [nth(&FLOATS, turn + step), F32], options);
+            specs.push(spec.holding("x", x.clone()).ranged().tag("infinite_x"));
+        }
+    }
+}
+
+/// A format, and a number of columns that it takes.
+fn draw_columns(draw: &mut Draw) -> (&'static str, usize) {
+    let format = draw.name(FORMATS);
+    (format, draw.size(draw.room.min(DEEP)).next_multiple_of(Format::named(format).values))
+}
+
+fn draw_dequantize(draw: &mut Draw, _: &str) -> Spec {
+    let ((format, cols), dtype) = (draw_columns(draw), draw.float());
+    let [rows, count] = [(); 2].map(|()| draw.size(draw.room / cols));
+    let (rows, count) = (draw.or_empty(rows), draw.or_empty(count));
+    let spec = dequantize(format, rows, cols, dtype);
+    if draw.one_in(2) {
+        spec
+    } else {
+        draw.with_indices(spec.output("y", dtype, &[count, cols]), "indices", &[count], rows)
+    }
+}
+
+fn draw_product(draw: &mut Draw, _: &str) -> Spec {
+    let (format, cols) = draw_columns(draw);
+    let most = (2 * draw.room / cols).max(1);
+    let tokens = match draw.between(0..=3) {
+        0 => 1,
+        1 | 2 => draw.between(2..=25).min(4 * most),
+        _ => draw.size(most.min(700)),
+    };
+    let mut options = 0;
+    for option in [NORM, SWIGLU, draw.pick(&[RESIDUAL, OVER]), PRECISE] {
+        options |= if draw.one_in(4) { option } else { 0 };
+    }
+    let rows = draw.size((2 * most).min(64 * most / tokens).min(2 * draw.room / tokens));
+    let rows = if options & SWIGLU == 0 { rows } else { rows.next_multiple_of(2) };
+    let types = if draw.one_in(3) { [F32; 2] } else { [draw.float(), draw.float()] };
+    let mut spec = product(format, [draw.or_empty(rows), cols, draw.or_empty(tokens)], types, options);
+    if options & NORM != 0 {
+        spec = spec.param("eps", draw.eps());
+    }
+    if draw.wild && Format::named(format).values == 1 && draw.one_in(5) {
+        spec = spec.adjust(add_infinities);
+    }
+    draw.with_extreme(spec, &["x", "residual"])
 }

@@ -2,16 +2,20 @@
 
 use gral::DType::{BF16, F16, F32, I32, I64, U8};
 
-use super::attention::append;
-use super::data::{Data, NORMAL};
-use super::elementwise::{binary, compare};
-use super::layout::{indexed, permute};
-use super::matmul::gemv;
-use super::rows::{norm, reduce, softmax};
-use super::spec::{Layout, Spec};
-use super::{FLOATS, nth, stray_indices};
+use crate::generate::data::{Data, NORMAL};
+use crate::generate::spec::{Layout, Spec};
+use crate::generate::{FLOATS, nth, stray_indices};
+use crate::ops::arithmetic::binary;
+use crate::ops::compare::compare;
+use crate::ops::copy::permute;
+use crate::ops::gemm::gemv;
+use crate::ops::index::indexed;
+use crate::ops::norm::norm;
+use crate::ops::reduce::reduce;
+use crate::ops::rope::append;
+use crate::ops::softmax::softmax;
 
-pub fn cases(specs: &mut Vec<Spec>) {
+pub(super) fn cases(specs: &mut Vec<Spec>) {
     long_rows(specs);
     edges(specs);
     pairs(specs);

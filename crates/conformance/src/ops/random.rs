@@ -2,9 +2,31 @@
 
 use std::f64::consts::TAU;
 
-use gral::DType;
+use gral::DType::{self, I64};
+use gral::Distribution;
 
-use super::{Job, Solved};
+use super::Op;
+use crate::element::Element;
+use crate::generate::data::Data;
+use crate::generate::draw::Draw;
+use crate::generate::spec::Spec;
+use crate::generate::{FLOATS, LAYOUTS, nth};
+use crate::reference::bounded::Bounded;
+use crate::reference::{Job, Solved};
+
+pub(super) const OPS: &[Op] = &[Op {
+    name: "random",
+    run: |stream, args| {
+        let (distribution, seed) = (args.params.choose("distribution", DISTRIBUTIONS)?, args.params.get("seed")?);
+        Ok(stream.random(distribution, seed, args.output("offset")?, args.output("y")?)?)
+    },
+    reference: solve,
+    cases,
+    random: draw_random,
+    weight: 1,
+}];
+
+const DISTRIBUTIONS: &[(&str, Distribution)] = &[("uniform", Distribution::Uniform), ("normal", Distribution::Normal)];
 
 fn philox(mut counter: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {
     for _ in 0..10 {
@@ -27,25 +49,48 @@ fn box_muller(first: u32, second: u32) -> [f64; 2] {
     [radius * cos, radius * sin]
 }
 
-pub fn random(job: &mut Job) -> Solved {
-    let normal = job.params.choose("distribution", &[("uniform", false), ("normal", true)])?;
+fn solve(job: &mut Job) -> Solved {
+    let normal = job.params.choose("distribution", DISTRIBUTIONS)? == Distribution::Normal;
     let (seed, offset, y) = (job.params.get::<u64>("seed")?, job.input("offset")?.integer(0), job.output("y")?);
-    let bits = match y.dtype {
-        DType::F16 => 11,
-        DType::BF16 => 8,
-        _ => 24,
-    };
     // A window of a large output starts after this many groups of four.
     let skipped = job.params.optional::<i64>("first_element")?.unwrap_or(0) / 4;
-    let draws = y.len().div_ceil(4) as i64;
+    let (draws, bits) = (y.len().div_ceil(4) as i64, Element::of(y.dtype).bits);
     let values = (0..draws).flat_map(|draw| {
         let counter = offset.wrapping_add(skipped + draw);
         let words = philox([counter as u32, (counter >> 32) as u32, 0, 0], [seed as u32, (seed >> 32) as u32]);
         let ([a, b], [c, d]) = (box_muller(words[0], words[1]), box_muller(words[2], words[3]));
-        if normal { [a, b, c, d] } else { words.map(|word| fraction(word, bits)) }
+        // The angle is rounded, so a normal value's error is absolute.
+        if normal {
+            [a, b, c, d].map(|value| Bounded::function(value).loosen(1e-5))
+        } else {
+            words.map(|word| fraction(word, bits).into())
+        }
     });
     job.put("y", values.take(y.len()))?;
     job.put_integers("offset", [offset.wrapping_add(draws)])
+}
+
+pub fn random(distribution: &str, dtype: DType, shape: &[usize], offset: i64) -> Spec {
+    let spec = Spec::new("random").updated("offset", I64, &[1], Data::Integers(vec![offset])).output("y", dtype, shape);
+    let spec = spec.named("distribution", distribution).tag(format!("from{offset}"));
+    let spec = spec.param("seed", 0x1234_5678_9ABC_DEF1u64);
+    if distribution == "uniform" { spec.exact() } else { spec.spread(1e-5, 1.0) }
+}
+
+fn cases(specs: &mut Vec<Spec>) {
+    for (turn, dtype) in FLOATS.into_iter().enumerate() {
+        for (distribution, _) in DISTRIBUTIONS {
+            for (length, offset) in [(0, 5), (1, 0), (6, -1), (1024, 3), (4099, (1 << 32) - 9)] {
+                specs.push(random(distribution, dtype, &[length], offset));
+            }
+            specs.push(random(distribution, dtype, &[5, 27], 11).lay(&["y"], nth(&LAYOUTS, 2 * turn)).replayed());
+        }
+    }
+}
+
+fn draw_random(draw: &mut Draw, _: &str) -> Spec {
+    let offsets = [0, -3, (1 << 32) - 9, i64::MAX, draw.bits() as i64];
+    random(draw.name(DISTRIBUTIONS), draw.float(), &draw.shape(0), draw.pick(&offsets)).param("seed", draw.bits())
 }
 
 #[cfg(test)]

@@ -1,0 +1,176 @@
+//! The table of ops. Each family's file has its ops' records, and all that those name.
+
+pub(crate) mod activation;
+pub(crate) mod arithmetic;
+pub(crate) mod attention;
+pub(crate) mod batch_norm;
+pub(crate) mod compare;
+pub(crate) mod conv;
+pub(crate) mod copy;
+pub(crate) mod gemm;
+pub(crate) mod index;
+pub(crate) mod norm;
+pub(crate) mod pool;
+pub(crate) mod quant;
+pub(crate) mod random;
+pub(crate) mod reduce;
+pub(crate) mod rope;
+pub(crate) mod softmax;
+mod sweeps;
+
+use gral::Stream;
+
+use crate::case::{Call, Malformed, Params};
+use crate::generate::draw::Draw;
+use crate::generate::spec::Spec;
+use crate::reference::{Answer, Job, Solved, Tensors};
+use crate::run::Checked;
+use crate::run::arguments::{Arguments, Resident};
+
+/// All that the suite knows of an op.
+pub(crate) struct Op {
+    /// Its name in case files.
+    name: &'static str,
+    /// Queues the gral call that serves a case.
+    run: for<'a> fn(&'a Stream, &mut Arguments<'a>) -> Checked,
+    /// Computes the answer.
+    reference: fn(&mut Job) -> Solved,
+    /// Lists fixed cases. Ops may share a list, and each takes its own from it.
+    cases: fn(&mut Vec<Spec>),
+    /// Draws a case of the named op. The caller then lays out its tensors at random.
+    random: fn(&mut Draw, &'static str) -> Spec,
+    /// How often it is drawn, beside the others: more where there are more options and kernels.
+    weight: usize,
+}
+
+fn all() -> impl Iterator<Item = &'static Op> + Clone {
+    let families = [
+        arithmetic::OPS,
+        compare::OPS,
+        copy::OPS,
+        activation::OPS,
+        random::OPS,
+        reduce::OPS,
+        softmax::OPS,
+        norm::OPS,
+        index::OPS,
+        rope::OPS,
+        attention::OPS,
+        gemm::OPS,
+        quant::OPS,
+        conv::OPS,
+        batch_norm::OPS,
+        pool::OPS,
+    ];
+    families.into_iter().flatten()
+}
+
+fn find(name: &str) -> Result<&'static Op, Malformed> {
+    all().find(|op| op.name == name).ok_or_else(|| Malformed(format!("there is no op `{name}`")))
+}
+
+/// Queues the call.
+pub(crate) fn call(stream: &Stream, call: &Call, resident: &mut Resident) -> Checked {
+    let mut arguments = Arguments::new(call, resident)?;
+    (find(&call.op)?.run)(stream, &mut arguments)?;
+    arguments.finish()
+}
+
+/// Computes the outputs that `wanted` has. It gives only their types and shapes.
+pub(crate) fn solve(op: &str, params: &Params, inputs: &Tensors, wanted: &Tensors, ranges: bool) -> Solved<Answer> {
+    let mut job = Job { op, params, inputs, wanted, wants_ranges: ranges, answer: Answer::default() };
+    (find(op)?.reference)(&mut job)?;
+    Ok(job.answer)
+}
+
+fn listed(list: fn(&mut Vec<Spec>)) -> Vec<Spec> {
+    let mut specs = Vec::new();
+    list(&mut specs);
+    specs
+}
+
+/// Each op's own cases, and then the sweeps. A case is small unless its size is its point: emulators run them too.
+pub(crate) fn fixed_cases() -> Vec<Spec> {
+    let own = all().flat_map(|op| listed(op.cases).into_iter().filter(|spec| spec.call.op == op.name));
+    let mut specs: Vec<_> = own.chain(listed(sweeps::cases)).collect();
+    specs.iter_mut().step_by(7).for_each(Spec::replay_if_repeatable);
+    specs
+}
+
+pub(crate) fn random_case(seed: u64) -> Spec {
+    let draw = &mut Draw::new(seed);
+    let op = draw.pick(&all().flat_map(|op| std::iter::repeat_n(op, op.weight)).collect::<Vec<_>>());
+    let spec = (op.random)(draw, op.name);
+    let mut spec = draw.scatter(spec).ranged();
+    spec.replay_if_repeatable();
+    spec
+}
+
+/// Applies an option's builder method, if the case has the option.
+fn with<O, T>(options: O, value: Option<T>, set: impl FnOnce(O, T) -> O) -> O {
+    match value {
+        Some(value) => set(options, value),
+        None => options,
+    }
+}
+
+/// The one of a family's related calls that is of `op`.
+fn only(op: &str, specs: impl IntoIterator<Item = Spec>) -> Spec {
+    specs.into_iter().find(|spec| spec.call.op == op).expect("a record names a function that draws its op")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+    use crate::compare::compare;
+    use crate::suite::stored_cases;
+
+    #[test]
+    fn the_references_agree_with_every_case_file() {
+        let mut checked = 0;
+        for case in stored_cases().filter(|case| case.call.error.as_deref() != Some("invalid_argument")) {
+            let answer = solve(&case.call.op, &case.call.params, &case.inputs, &case.outputs, false);
+            let answer = answer.unwrap_or_else(|error| panic!("{}: {error}", case.name));
+            assert_eq!(answer.out_of_range, case.call.error.is_some(), "{}", case.name);
+            for (key, &tolerance) in &case.call.tolerance {
+                assert_eq!(compare(key, &answer.outputs[key], &case.outputs[key], tolerance), Ok(()), "{}", case.name);
+                checked += 1;
+            }
+        }
+        assert!(checked > 400, "only {checked} outputs were compared");
+    }
+
+    #[test]
+    fn every_op_has_fixed_cases_and_is_drawn() {
+        let generated = fixed_cases().into_iter().map(|spec| spec.call.op);
+        let fixed: HashSet<_> = stored_cases().map(|case| case.call.op).chain(generated).collect();
+        let drawn: HashSet<_> = (0..5000).map(|seed| random_case(seed).call.op).collect();
+        for Op { name, .. } in all() {
+            assert!(fixed.contains(*name) && drawn.contains(*name), "{name}");
+        }
+    }
+
+    #[test]
+    fn every_listed_case_is_taken_by_its_op() {
+        let taken: HashSet<_> = fixed_cases().iter().map(Spec::name).collect();
+        for spec in all().flat_map(|op| listed(op.cases)) {
+            assert!(taken.contains(&spec.name()), "{}", spec.name());
+        }
+    }
+
+    /// A range that is open lets anything pass.
+    #[test]
+    fn few_random_cases_leave_their_answers_open() {
+        let specs = (0..4000).map(|seed| (seed, random_case(seed))).filter(|(_, spec)| spec.cost() < 3000);
+        let cases: Vec<_> = specs.map(|(seed, spec)| spec.build("", seed).unwrap()).collect();
+        for Op { name, .. } in all() {
+            let own = || cases.iter().filter(|case| case.call.op == *name);
+            let open = own().filter(|case| {
+                case.ranges.values().flatten().any(|range| range.contains(-3e38) && range.contains(3e38))
+            });
+            assert!(open.count() * 5 <= own().count(), "{name}");
+        }
+    }
+}

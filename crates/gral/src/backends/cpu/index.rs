@@ -2,8 +2,8 @@
 
 use super::functions::zip;
 use super::span::{Fault, Number, Span};
-use super::threads;
 use super::tile::{Room, TILE, pieces, unravel};
+use super::{row, threads};
 use crate::backend::{Axis, Call, IndexAddOp, IndexSelectOp, TakeAlongOp};
 use crate::{DType, Result};
 
@@ -78,19 +78,25 @@ pub(super) unsafe fn index_add(op: &IndexAddOp, call: &Call<'_>) -> Result<()> {
         }
         let routes = &mut routes[..valid];
         routes.sort_unstable();
-        if op.y.dtype.is_float() { add_along::<f32>(op, routes) } else { add_along::<i64>(op, routes) }
+        if op.y.dtype.is_float() {
+            add_along(op, routes, row::add_compensated);
+        } else {
+            add_along(op, routes, |sums, _, terms| zip(sums, terms, i64::wrapping_add));
+        }
     }
     Ok(())
 }
 
+/// `add` takes the sums, what they carry, and the terms.
+///
 /// # Safety
 ///
 /// The routes are sorted pairs of a slice of `y` and one of `x`.
-unsafe fn add_along<T: Number>(op: &IndexAddOp, routes: &[[usize; 2]]) {
+unsafe fn add_along<T: Number>(op: &IndexAddOp, routes: &[[usize; 2]], add: fn(&mut [T], &mut [T], &[T])) {
     let Axis { outer, len, inner } = op.axis;
     let count = op.indices.len();
     threads::for_ranges(outer * routes.len(), LOOKUP + inner, &|items| {
-        let (mut sums, mut values) = (Room::<T>::new(), Room::new());
+        let (mut sums, mut carries, mut values) = (Room::<T>::new(), Room::new(), Room::new());
         let (sums, values) = (sums.zeros(inner), values.zeros(inner));
         for [o, first] in items.map(|item| unravel(item, [outer, routes.len()])) {
             let [target, _] = routes[first];
@@ -99,13 +105,14 @@ unsafe fn add_along<T: Number>(op: &IndexAddOp, routes: &[[usize; 2]]) {
             }
             for cols in pieces(0..inner, TILE) {
                 let (sums, values) = (&mut sums[..cols.len()], &mut values[..cols.len()]);
+                let carries = carries.zeros(cols.len());
                 let y = Span::from(op.y).at((o * len + target) * inner + cols.start);
                 // SAFETY: only the first route to a slice of `y` gets here.
                 unsafe {
                     y.read(sums);
                     for [_, source] in routes[first..].iter().take_while(|route| route[0] == target) {
                         Span::from(op.x).at((o * count + source) * inner + cols.start).read(values);
-                        zip(sums, values, T::plus);
+                        add(sums, carries, values);
                     }
                     y.write(sums);
                 }

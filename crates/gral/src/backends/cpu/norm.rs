@@ -20,6 +20,12 @@ pub(super) unsafe fn normalize(values: &mut [f32], weight: Span, eps: f32) -> f3
 
 /// Takes the mean off and returns it. The second round removes what a large mean lost to rounding.
 fn center(values: &mut [f32]) -> f32 {
+    // The sum of equal values is rounded too, and a small epsilon would magnify what that leaves.
+    let first = values[0];
+    if values.iter().all(|&value| value == first) {
+        row::rescale(values, first, 1.0);
+        return first;
+    }
     let mut round = || {
         let mean = row::sum(values) / values.len() as f32;
         row::rescale(values, mean, 1.0);

@@ -48,6 +48,18 @@ pub(super) fn sum(values: &[f32]) -> f32 {
     total(values, false)
 }
 
+multiversion! {
+    /// Adds each term to its sum, and carries what that loses to the next addition, as Kahan does. However many terms
+    /// follow each other, the error stays that of a few.
+    pub(super) fn add_compensated(sums: &mut [f32], carries: &mut [f32], terms: &[f32]) {
+        for ((sum, carry), term) in sums.iter_mut().zip(carries).zip(terms) {
+            let (old, term) = (*sum, term + *carry);
+            *sum = old + term;
+            *carry = if sum.is_finite() { term - (*sum - old) } else { 0.0 };
+        }
+    }
+}
+
 /// The factor that gives the values a root mean square of 1.
 pub(super) fn inverse_rms(values: &[f32], eps: f32) -> f32 {
     (total(values, true) / values.len() as f32 + eps).sqrt().recip()

@@ -23,6 +23,25 @@ fn factors(scale: f32) -> (Option<f32>, f32) {
     if scale > 0.0 { (None, scale) } else { (Some(scale), 1.0) }
 }
 
+/// The logarithm of the sum of weights whose greatest is 1, or 0 if all are 0. It may change the weights.
+fn log_of_sum(weights: &mut [f32]) -> f32 {
+    let sum = row::sum(weights);
+    if sum >= 2.0 {
+        return sum.ln();
+    }
+    // Beside the 1, the rest would be rounded away, and with them all of a result near 0.
+    each(weights, |weight| if weight == 1.0 { 0.0 } else { weight });
+    row::sum(weights).ln_1p()
+}
+
+/// Takes the first 1 of each slice out of its weights, for the same reason. `taken` is 1 for the slices that had one.
+fn take_out_the_top(weights: &mut [f32], taken: &mut [f32]) {
+    for (weight, taken) in weights.iter_mut().zip(taken) {
+        let top = if *weight == 1.0 { 1.0 - *taken } else { 0.0 };
+        (*weight, *taken) = (*weight - top, *taken + top);
+    }
+}
+
 unsafe fn by_slices(op: &SoftmaxOp, call: &Call<'_>) -> Result<()> {
     let Axis { outer, len, inner } = op.axis;
     let (early, late) = factors(op.scale);
@@ -41,7 +60,7 @@ unsafe fn by_slices(op: &SoftmaxOp, call: &Call<'_>) -> Result<()> {
                 row::rescale(values, shift, late);
                 spare.copy_from_slice(values);
                 row::exponentiate(spare, 0.0, 1.0);
-                row::rescale(values, row::divisor_for(row::sum(spare)).ln(), 1.0);
+                row::rescale(values, log_of_sum(spare), 1.0);
             } else {
                 row::exponentiate(values, shift, late);
                 row::rescale(values, 0.0, row::divisor_for(row::sum(values)).recip());
@@ -61,11 +80,11 @@ unsafe fn by_strips(op: &SoftmaxOp, across: Across, call: &Call<'_>) -> Result<(
         call,
         outer * strips,
         8 * len * inner.min(STRIP),
-        4 * inner.min(STRIP),
+        6 * inner.min(STRIP),
         &|items, scratch| {
             for [o, strip] in items.map(|item| unravel(item, [outer, strips])) {
                 let cols = piece(strip, STRIP, inner);
-                let [values, shifts, sums, partial] = threads::carve(scratch, [cols.len(); 4]);
+                let [values, shifts, sums, partial, carries, taken] = threads::carve(scratch, [cols.len(); 6]);
                 let line =
                     |tensor: &Tensor, step: usize| across.grid(Span::from(*tensor), o, step..step + 1, cols.clone());
                 let read = |step: usize, values: &mut [f32]| {
@@ -87,17 +106,20 @@ unsafe fn by_strips(op: &SoftmaxOp, across: Across, call: &Call<'_>) -> Result<(
                     zip(values, shifts, |value, shift| (value - shift) * late);
                 };
 
-                sums.fill(0.0);
+                [&mut *sums, carries, taken].into_iter().for_each(|buffer| buffer.fill(0.0));
                 for run in pieces(0..len, RUN) {
                     partial.fill(0.0);
                     for step in run {
                         read_shifted(step, values);
                         functions::unary(Unary::Exp, values);
+                        if op.log {
+                            take_out_the_top(values, taken);
+                        }
                         row::add(partial, values);
                     }
-                    row::add(sums, partial);
+                    row::add_compensated(sums, carries, partial);
                 }
-                each(sums, |sum| if op.log { -row::divisor_for(sum).ln() } else { row::divisor_for(sum).recip() });
+                each(sums, |sum| if op.log { -sum.ln_1p() } else { row::divisor_for(sum).recip() });
 
                 for step in 0..len {
                     read_shifted(step, values);

@@ -185,8 +185,6 @@ impl<'a> Fault<'a> {
 /// The unsafe methods are those of [`Span`]. Only writing converts between floats and integers.
 pub(super) trait Number: bytemuck::Pod + Default + PartialOrd + Send + Sync {
     fn from_scalar(scalar: Scalar) -> Self;
-    /// The sum, which wraps for integers.
-    fn plus(self, other: Self) -> Self;
     fn is_nan(self) -> bool;
     unsafe fn read(from: Span, values: &mut [Self]);
     unsafe fn write(to: Span, values: &[Self]);
@@ -260,11 +258,6 @@ impl Number for f32 {
     }
 
     #[inline(always)]
-    fn plus(self, other: Self) -> Self {
-        self + other
-    }
-
-    #[inline(always)]
     fn is_nan(self) -> bool {
         self.is_nan()
     }
@@ -299,11 +292,6 @@ impl Number for f32 {
 impl Number for i64 {
     fn from_scalar(scalar: Scalar) -> Self {
         scalar.to_i64()
-    }
-
-    #[inline(always)]
-    fn plus(self, other: Self) -> Self {
-        self.wrapping_add(other)
     }
 
     #[inline(always)]

@@ -7,12 +7,14 @@ use crate::backends::cpu::functions::{each, zip};
 use crate::backends::cpu::math::maximum;
 use crate::backends::cpu::simd::{LANES, multiversion};
 use crate::backends::cpu::span::Span;
-use crate::backends::cpu::threads;
-use crate::backends::cpu::tile::{Grid, piece, unravel};
+use crate::backends::cpu::tile::{Grid, piece, pieces, unravel};
+use crate::backends::cpu::{row, threads};
 use crate::{PoolMode, Result};
 
 /// A task takes fewer channels if their planes would have more values than this.
 const MOST_VALUES: usize = 1 << 22;
+/// The most terms that are added one after another. Longer sums are compensated.
+const RUN: usize = 256;
 
 #[derive(Clone, Copy)]
 struct Geometry {
@@ -42,6 +44,12 @@ impl Geometry {
     fn divisor(&self, [rows, cols]: &[Range<usize>; 2]) -> f32 {
         let size = if self.mode == PoolMode::AverageIncludePad { self.window.size } else { [rows.len(), cols.len()] };
         size[0] as f32 * size[1] as f32
+    }
+
+    /// Whether so many windows may cover one pixel that its gradient is a long sum.
+    fn overlaps_much(&self) -> bool {
+        let covering = |axis: usize| self.window.size[axis].div_ceil(self.window.strides[axis]).min(self.output[axis]);
+        covering(0) * covering(1) > RUN
     }
 
     /// Shares out the channels of `x`. `body` gets a way to find them in any image, their number, and room for
@@ -77,10 +85,26 @@ fn fold_windows(geometry: &Geometry, lanes: usize, x: &[f32], y: &mut [f32]) {
     let is_max = geometry.mode == PoolMode::Max;
     for (window, y) in geometry.windows().zip(y.chunks_exact_mut(lanes)) {
         let [rows, cols] = window.clone();
+        let pixels = |row: usize, cols: Range<usize>| {
+            x[(row * geometry.input[1] + cols.start) * lanes..].chunks_exact(lanes).take(cols.len())
+        };
         let mut folded = [if is_max { f32::NEG_INFINITY } else { 0.0 }; LANES];
-        for row in rows {
-            for pixel in x[(row * geometry.input[1] + cols.start) * lanes..].chunks_exact(lanes).take(cols.len()) {
-                if is_max { zip(&mut folded, pixel, maximum) } else { zip(&mut folded, pixel, |a, b| a + b) }
+        if is_max || rows.len() * cols.len() <= RUN {
+            for row in rows {
+                for pixel in pixels(row, cols.clone()) {
+                    if is_max { zip(&mut folded, pixel, maximum) } else { zip(&mut folded, pixel, |a, b| a + b) }
+                }
+            }
+        } else {
+            let mut carries = [0.0; LANES];
+            for row in rows {
+                for cols in pieces(cols.clone(), RUN) {
+                    let mut run = [0.0; LANES];
+                    for pixel in pixels(row, cols) {
+                        zip(&mut run, pixel, |a, b| a + b);
+                    }
+                    row::add_compensated(&mut folded, &mut carries, &run);
+                }
             }
         }
         if !is_max {
@@ -98,8 +122,14 @@ multiversion! {
     }
 }
 
-fn backward(geometry: &Geometry, lanes: usize, x: &[f32], dy: &mut [f32], dx: &mut [f32]) {
+/// `carries` is empty, or else as long as `dx`, whose sums are then compensated.
+fn backward(geometry: &Geometry, lanes: usize, x: &[f32], dy: &mut [f32], dx: &mut [f32], carries: &mut [f32]) {
     dx.fill(0.0);
+    carries.fill(0.0);
+    let mut add = |at: usize, shares: &[f32]| match carries.is_empty() {
+        true => zip(&mut dx[at..], shares, |sum, share| sum + share),
+        false => row::add_compensated(&mut dx[at..], &mut carries[at..], shares),
+    };
     for (window, dy) in geometry.windows().zip(dy.chunks_exact_mut(lanes)) {
         let [rows, cols] = window.clone();
         let start = |row: usize, col: usize| (row * geometry.input[1] + col) * lanes;
@@ -107,7 +137,7 @@ fn backward(geometry: &Geometry, lanes: usize, x: &[f32], dy: &mut [f32], dx: &m
         if geometry.mode != PoolMode::Max {
             let divisor = geometry.divisor(&window);
             each(dy, |gradient| gradient / divisor);
-            pixels.for_each(|at| zip(&mut dx[at..], dy, |sum, share| sum + share));
+            pixels.for_each(|at| add(at, dy));
             continue;
         }
         let (mut peaks, mut winners) = ([f32::NEG_INFINITY; LANES], [start(rows.start, cols.start); LANES]);
@@ -118,7 +148,7 @@ fn backward(geometry: &Geometry, lanes: usize, x: &[f32], dy: &mut [f32], dx: &m
             }
         }
         for (lane, (winner, gradient)) in winners.into_iter().zip(dy).enumerate() {
-            dx[winner + lane] += *gradient;
+            add(winner + lane, &[*gradient]);
         }
     }
 }
@@ -135,14 +165,16 @@ pub(in crate::backends::cpu) unsafe fn pool(op: &PoolOp, call: &Call<'_>) -> Res
 
 pub(in crate::backends::cpu) unsafe fn pool_backward(op: &PoolBackwardOp, call: &Call<'_>) -> Result<()> {
     let geometry = Geometry { mode: op.mode, window: op.window, input: op.x.dims(), output: op.dy.dims() };
+    let sets = 2 + usize::from(geometry.overlaps_much());
     // SAFETY: passed on to the caller, and these planes are this thread's alone.
-    geometry.for_planes(&op.x, 2, call, &|planes, lanes, [inputs, dy]| unsafe {
-        let (x, dx) = inputs.split_at_mut(inputs.len() / 2);
+    geometry.for_planes(&op.x, sets, call, &|planes, lanes, [inputs, dy]| unsafe {
+        let (x, rest) = inputs.split_at_mut(inputs.len() / sets);
+        let (dx, carries) = rest.split_at_mut(x.len());
         if op.mode == PoolMode::Max {
             planes(&op.x).read(x);
         }
         planes(&op.dy).read(dy);
-        backward(&geometry, lanes, x, dy, dx);
+        backward(&geometry, lanes, x, dy, dx, carries);
         planes(&op.dx).write(dx);
     })
 }

@@ -10,14 +10,16 @@ use super::kernel::{BAND, DEPTH, LEFT_STRIDE, PANEL, multiply};
 use crate::Result;
 use crate::backend::Call;
 use crate::backends::cpu::simd::LANES;
-use crate::backends::cpu::threads;
 use crate::backends::cpu::tile::{piece, pieces, transpose, unravel};
+use crate::backends::cpu::{row, threads};
 
 /// The most rows and columns of a block.
 const ROWS: usize = 22 * BAND;
 pub(in crate::backends::cpu) const COLS: usize = 8 * PANEL;
 /// The runs that are read at a time to be transposed.
 const STRIP: usize = 16;
+/// A longer sum is cut into stretches of this many terms, which are added up apart.
+const LONGEST: usize = 256 * DEPTH;
 
 /// A part of one factor: some runs, and the same stretch of each.
 pub(in crate::backends::cpu) struct Part {
@@ -93,21 +95,28 @@ pub(in crate::backends::cpu) fn product(
     let [height, width] = block_shape(batches, left.lines, right.lines);
     let grid = [batches, left.lines.div_ceil(height), right.lines.div_ceil(width)];
     let stride = width + LANES;
-    let sizes = [height * LEFT_STRIDE, depth.min(DEPTH) * stride, height * stride, STRIP * LEFT_STRIDE];
+    let long = if depth > LONGEST { height * stride } else { 0 };
+    let sizes = [height * LEFT_STRIDE, depth.min(DEPTH) * stride, height * stride, STRIP * LEFT_STRIDE, long, long];
     let cost = (height + 8) * width * depth / 32;
     threads::for_ranges_with(call, grid.iter().product(), cost, sizes.iter().sum(), &|blocks, scratch| {
-        let [a, b, c, strip] = threads::carve(scratch, sizes);
+        let [a, b, c, strip, totals, carries] = threads::carve(scratch, sizes);
         for [batch, row, col] in blocks.map(|block| unravel(block, grid)) {
             let (rows, cols) = (piece(row, height, left.lines), piece(col, width, right.lines));
             // What is left in the padding could be subnormal, which is slow.
             b.chunks_exact_mut(stride).for_each(|row| row[cols.len()..cols.len().next_multiple_of(PANEL)].fill(0.0));
+            totals.fill(0.0);
+            carries.fill(0.0);
             for terms in pieces(0..depth, DEPTH) {
                 let part = |runs: &Range<_>, along: &Range<_>| Part { batch, runs: runs.clone(), along: along.clone() };
                 left.pack(part(&rows, &terms), !left.runs_are_lines, a, LEFT_STRIDE, strip);
                 right.pack(part(&terms, &cols), right.runs_are_lines, b, stride, strip);
-                multiply(a, b, c, [rows.len(), cols.len(), terms.len()], stride, terms.start > 0);
+                multiply(a, b, c, [rows.len(), cols.len(), terms.len()], stride, terms.start % LONGEST > 0);
+                if depth > LONGEST && (terms.end % LONGEST == 0 || terms.end == depth) {
+                    row::add_compensated(totals, carries, c);
+                }
             }
-            for (row, values) in rows.zip(c.chunks_exact_mut(stride)) {
+            let results = if depth > LONGEST { &mut *totals } else { &mut *c };
+            for (row, values) in rows.zip(results.chunks_exact_mut(stride)) {
                 write([batch, row, cols.start], &mut values[..cols.len()]);
             }
         }

@@ -1,6 +1,7 @@
 //! The inner loops of matrix products. No sum depends on where in a block its element lies.
 
 use crate::DType;
+use crate::backends::cpu::row;
 use crate::backends::cpu::simd::{Floats, LANES, Level, multiversion, prefetch};
 use crate::backends::cpu::span::Span;
 use crate::backends::cpu::tile::{Grid, pieces};
@@ -152,6 +153,25 @@ unsafe fn dot_tile<V: Floats, const VECTORS: usize>(
     totals
 }
 
+/// Longer rows go by halves, which keeps the error small.
+const LONGEST_DOT: usize = 2048 * LANES;
+
+/// # Safety
+///
+/// As for [`dots`].
+#[cold]
+unsafe fn dots_by_halves(matrix: &Grid, vectors: &Grid, out: &mut [f32], out_stride: usize) {
+    let [count, len] = matrix.shape;
+    let (middle, mut rest) = ((len / 2).next_multiple_of(LANES), vec![0.0; vectors.shape[0] * count]);
+    let part = |grid: &Grid, first, len| Grid { start: grid.start.at(first), shape: [grid.shape[0], len], ..*grid };
+    // SAFETY: both halves lie in the grids.
+    unsafe {
+        dots(&part(matrix, 0, middle), &part(vectors, 0, middle), out, out_stride);
+        dots(&part(matrix, middle, len - middle), &part(vectors, middle, len - middle), &mut rest, count);
+    }
+    out.chunks_mut(out_stride).zip(rest.chunks(count)).for_each(|(out, rest)| row::add(out, rest));
+}
+
 multiversion! {
     /// Sets `out[v · out_stride + r]` to the product of vector v with the matrix's row r, which is read where it lies.
     /// With few vectors it is bound by memory.
@@ -162,6 +182,10 @@ multiversion! {
     pub(in crate::backends::cpu) unsafe fn dots(matrix: &Grid, vectors: &Grid, out: &mut [f32], out_stride: usize) {
         const MANY: usize = if matches!(V::LEVEL, Level::Avx512) { 4 } else { 1 };
         let ([count, len], dtype) = (matrix.shape, matrix.start.dtype);
+        if len > LONGEST_DOT {
+            // SAFETY: passed on to the caller.
+            return unsafe { dots_by_halves(matrix, vectors, out, out_stride) };
+        }
         let gaps = matrix.steps[0] > len;
         let sizes = [len, if gaps { (2 * dtype.size()).wrapping_mul(matrix.steps[0]) } else { AHEAD }];
         let row = |row: usize| matrix.start.at(row * matrix.steps[0]);
@@ -171,7 +195,7 @@ multiversion! {
             for some in pieces(0..vectors.shape[0], MANY) {
                 let mut totals = [[0.0; ABREAST]; MANY];
                 // A tile that sticks out repeats its last vector.
-let start = |i: usize| vector((some.start + i).min(some.end - 1)).address.cast_const().cast();
+                let start = |i: usize| vector((some.start + i).min(some.end - 1)).address.cast_const().cast();
                 let (one, many) = ([start(0)], std::array::from_fn(start));
                 // SAFETY: passed on to the caller.
                 unsafe {

@@ -1,7 +1,7 @@
-//! Every backend that this machine has passes the built-in suite.
+//! Every backend that this machine has passes the built-in suite, and a sample of random cases.
 
 use gral::Device;
-use gral_conformance::{Status, Suite};
+use gral_conformance::{Fuzzer, Status, Suite};
 use gral_testing::{Need, Outcome, Test, tests};
 
 static CUDA: Need = Need::new("cuda", || Ok(Device::open("cuda").map(drop)?));
@@ -13,7 +13,15 @@ pub fn tests() -> Vec<Test> {
         child.env("GRAL_LIBCLBLAST", "none");
         Ok(())
     });
-    [tests![cpu], tests![CUDA => cuda], tests![ROCM => rocm], tests![OPENCL => opencl], vec![without_clblast]]
+    let random =
+        |id, count| Test::new(format!("backends::random_cases_on_{id}"), move || passes_random_cases(id, count));
+    let random = vec![
+        random("cpu", 4000),
+        random("cuda", 4000).needs(&CUDA),
+        random("rocm", 400).needs(&ROCM),
+        random("opencl", 400).needs(&OPENCL),
+    ];
+    [random, tests![cpu], tests![CUDA => cuda], tests![ROCM => rocm], tests![OPENCL => opencl], vec![without_clblast]]
         .into_iter()
         .flatten()
         .collect()
@@ -25,6 +33,15 @@ pub fn all_pass(suite: &Suite, device: &Device) -> Outcome {
     let lines: String = others.iter().take(20).map(|report| format!("\n{}: {}", report.name, report.detail)).collect();
     assert!(others.is_empty(), "{} cases do not pass on {}:{lines}", others.len(), device.id());
     Ok(())
+}
+
+/// The same random cases on every run, small enough for an emulated device.
+pub fn random_sample(count: usize) -> Suite {
+    Fuzzer::new(1).max_cost(150_000).first(count)
+}
+
+fn passes_random_cases(id: &str, count: usize) -> Outcome {
+    all_pass(&random_sample(count), &Device::open(id)?)
 }
 
 /// Passes the suite on each tier that the device has, and on the way reaches each of its kernels.

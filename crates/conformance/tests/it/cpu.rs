@@ -1,10 +1,12 @@
 //! What the CPU device promises beyond the suite: each instruction set, its settings, and bits that never vary.
 
-use gral::{Attention, Conv, Device, ErrorKind, Gemm, QuantFormat, QuantMatmul, Reduce, Stream};
+use gral::{
+    Attention, Conv, Device, ErrorKind, Gemm, Pool, PoolMode, QuantFormat, QuantMatmul, Reduce, Softmax, Stream,
+};
 use gral_conformance::Suite;
 use gral_testing::{Need, Outcome, Test, tests};
 
-use crate::backends::all_pass;
+use crate::backends::{all_pass, random_sample};
 
 static AVX2: Need = Need::new("avx2", || match &*Device::open("cpu")?.properties().driver {
     "portable" => Err("the processor has no AVX2".into()),
@@ -30,7 +32,11 @@ pub fn tests() -> Vec<Test> {
         });
         under(test, [(name, value); 2])
     };
-    let mut tests = tests![causal_queries_are_blind_to_later_values, a_token_gets_the_same_bits_in_a_small_batch];
+    let mut tests = tests![
+        causal_queries_are_blind_to_later_values,
+        a_token_gets_the_same_bits_in_a_small_batch,
+        long_sums_stay_accurate
+    ];
     tests.extend([
         level("portable", "1"),
         level("avx2", "5").needs(&AVX2),
@@ -44,7 +50,8 @@ pub fn tests() -> Vec<Test> {
 fn conforms(level: &str) -> Outcome {
     let device = Device::open("cpu")?;
     assert_eq!(device.properties().driver, level);
-    all_pass(&Suite::builtin(), &device)
+    all_pass(&Suite::builtin(), &device)?;
+    all_pass(&random_sample(500), &device)
 }
 
 fn wave(len: usize) -> Vec<f32> {
@@ -83,6 +90,39 @@ fn bits_do_not_depend_on_scheduling() -> Outcome {
         }
     });
     Ok(())
+}
+
+/// Equal terms are the worst case: one after another in f32, 2²⁴ tenths come out 15% off.
+fn long_sums_stay_accurate() -> Outcome {
+    const SIDE: usize = 4096;
+    const TERMS: usize = SIDE * SIDE;
+    let stream = Device::open("cpu")?.stream()?;
+    let (tenths, mut y) = (stream.upload(&vec![0.1f32; TERMS])?, stream.zeros::<f32>(TERMS)?);
+    let check = |what: &str, y: &gral::Buffer<f32>, at: usize, want: f64| -> Outcome {
+        let got = f64::from(stream.download(y)?[at]);
+        assert!((got / want - 1.0).abs() < 3e-5, "{what} is {got}, not {want}");
+        Ok(())
+    };
+    let (image, hundredths) = (tenths.view([1, 1, SIDE, SIDE])?, TERMS as f64 / 100.0);
+    stream.pool(image, y.view_mut([1; 4])?, Pool::new(PoolMode::AverageIncludePad, [SIDE; 2]))?;
+    check("the average", &y, 0, 0.1)?;
+    stream.gemm(tenths.view([1, TERMS])?, tenths.view([TERMS])?, y.view_mut([1])?, Gemm::default())?;
+    check("the dot product", &y, 0, hundredths)?;
+    stream.conv_backward_filter(image, image, y.view_mut([1; 4])?, Conv::default())?;
+    check("the filter's gradient", &y, 0, hundredths)?;
+
+    // The middle pixel lies in all the windows, and gets an equal share of each one's gradient.
+    let (shape, pooled) = ([1, 1, 1, 24_001], tenths.view([1, 1, 1, 12_001])?);
+    let sliding = Pool::new(PoolMode::AverageIncludePad, [1, 12_001]).strides([1, 1]);
+    stream.pool_backward(tenths.view(shape)?, pooled, pooled, y.view_mut(shape)?, sliding)?;
+    check("the average's gradient", &y, 12_000, 0.1)?;
+
+    // One score in each column is above the rest, so that their weights are no round number.
+    let (shape, rest) = ([TERMS / 8, 8], f64::from(0.1f32 - 2.0).exp());
+    stream.copy(&tenths, &mut y)?;
+    stream.fill(2.0, y.view_mut([8])?)?;
+    stream.softmax(gral::InPlace, 0, y.view_mut(shape)?, Softmax::default())?;
+    check("the softmax", &y, 0, 1.0 / (1.0 + rest * (shape[0] - 1) as f64))
 }
 
 fn causal_queries_are_blind_to_later_values() -> Outcome {

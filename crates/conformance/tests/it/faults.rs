@@ -1,7 +1,9 @@
 //! The suite finds each fault that is planted in a backend, and no other.
 
+use std::time::Duration;
+
 use gral::ErrorKind;
-use gral_conformance::{Report, Status, Suite, Workload, read_cases, write_cases};
+use gral_conformance::{Fuzzer, Report, Status, Suite, Workload, read_cases, write_cases};
 use gral_testing::{Outcome, Test, tests};
 
 use crate::toy::{self, Fault};
@@ -25,15 +27,32 @@ const FAULTS: [(Fault, &str, &str); 11] = [
     (Fault::CutsIndicesTo32Bits, SELECT, "must fail with out_of_range"),
 ];
 
+/// Each fault that random cases must find, and the cases that the toy backend serves.
+const DRAWN: [(Fault, &str); 10] = [
+    (Fault::WritesPastTheEnd, ".tanh"),
+    (Fault::IgnoresStrides, ".tanh"),
+    (Fault::SkipsTheTail, ".tanh"),
+    (Fault::BitsVary, ".tanh"),
+    (Fault::KeepsElevenBits, ".tanh"),
+    (Fault::FlushesTinyValues, ".tanh"),
+    (Fault::TakesNanForZero, ".tanh"),
+    (Fault::LastTieWins, "argmax.f32"),
+    (Fault::HidesABadIndex, SELECT),
+    (Fault::CutsIndicesTo32Bits, SELECT),
+];
+
 pub fn tests() -> Vec<Test> {
     let planted = FAULTS
         .map(|(fault, cases, words)| Test::new(format!("faults::finds_{fault:?}"), move || finds(fault, cases, words)));
+    let drawn = DRAWN.map(|(fault, cases)| {
+        Test::new(format!("faults::random_cases_find_{fault:?}"), move || random_cases_find(fault, cases))
+    });
     let others = tests![
         a_sound_backend_passes_what_it_has,
         a_saved_failure_fails_again,
         a_workload_is_checked_before_it_is_timed
     ];
-    planted.into_iter().chain(others).collect()
+    planted.into_iter().chain(drawn).chain(others).collect()
 }
 
 fn with_status(status: Status, suite: &Suite, fault: Fault) -> Outcome<Vec<Report>> {
@@ -44,6 +63,25 @@ fn finds(fault: Fault, cases: &str, words: &str) -> Outcome {
     let failures = with_status(Status::Fail, &Suite::builtin().matching(&[cases]).seed(5), fault)?;
     let details: Vec<_> = failures.iter().map(|report| &report.detail).collect();
     assert!(details.iter().any(|detail| detail.contains(words) && detail.ends_with("seed 5")), "{details:#?}");
+    Ok(())
+}
+
+/// The failure's seed repeats it at once, and so does the saved case, which a sound backend passes.
+fn random_cases_find(fault: Fault, cases: &str) -> Outcome {
+    let fuzzer = Fuzzer::new(1).matching(&[cases]).excluding(&["f16", "activation"]).max_cost(20_000);
+    let failures = with_status(Status::Fail, &fuzzer.first(150), fault)?;
+    let failure = failures.into_iter().next().ok_or("no case failed")?;
+
+    let (seed, mut again) = (failure.detail.rsplit_once("seed ").ok_or("no seed")?.1.parse()?, Vec::new());
+    Fuzzer::new(seed)
+        .run_for(Duration::ZERO, &toy::device(fault)?, |report| again.push((report.name, report.status)))?;
+    assert_eq!(again, [(failure.name, Status::Fail)]);
+
+    let file = tempfile::NamedTempFile::new()?;
+    write_cases(&file, failure.case.as_slice())?;
+    let saved = Suite::from_cases(read_cases(&file)?);
+    assert_eq!(with_status(Status::Fail, &saved, fault)?.len(), 1);
+    assert_eq!(with_status(Status::Pass, &saved, Fault::None)?.len(), 1);
     Ok(())
 }
 

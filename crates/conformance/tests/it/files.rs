@@ -13,6 +13,7 @@ pub fn tests() -> Vec<Test> {
         cases_survive_being_written,
         a_file_cut_anywhere_is_refused,
         what_is_no_case_file_is_refused,
+        metadata_of_other_programs_is_ignored,
         a_malformed_entry_is_refused_by_name,
         a_case_that_describes_no_call_fails,
         mutated_files_never_panic,
@@ -37,7 +38,7 @@ fn negation(change: impl FnOnce(&mut Value, &mut Value)) -> Vec<u8> {
     let mut entry = json!({"op": "unary", "params": {"fn": "neg"}, "tolerance": {"y": {"atol": 0, "rtol": 0}}});
     let mut header = json!({"c/in/x": tensor(0), "c/out/y": tensor(8)});
     change(&mut entry, &mut header);
-    header["__metadata__"] = json!({"c": entry.to_string()});
+    header["__metadata__"]["c"] = entry.to_string().into();
     let header = header.to_string();
     [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &[0; 16]].concat()
 }
@@ -74,9 +75,15 @@ fn what_is_no_case_file_is_refused() -> Outcome {
     Ok(())
 }
 
+fn metadata_of_other_programs_is_ignored() -> Outcome {
+    let others = json!({"format": "pt", "config": r#"{"layers": 2}"#, "version": "3"});
+    assert!(read(&negation(|_, header| header["__metadata__"] = others))?? == read(&negation(|_, _| ()))??);
+    Ok(())
+}
+
 fn a_malformed_entry_is_refused_by_name() -> Outcome {
     type Change = fn(&mut Value, &mut Value);
-    let changes: [(Change, &str); 13] = [
+    let changes: [(Change, &str); 15] = [
         (|entry, _| *entry = json!(7), "metadata entry `c` is not a case"),
         (|entry, _| entry["tolerances"] = json!({}), "unknown field `tolerances`"),
         (|entry, _| entry["tolerance"] = json!({}), "case `c`: output `y` has no tolerance"),
@@ -91,6 +98,11 @@ fn a_malformed_entry_is_refused_by_name() -> Outcome {
             "the limits are",
         ),
         (|_, header| header["c/in/x"] = json!({"dtype": "F64", "shape": [1], "data_offsets": [0, 8]}), "has type F64"),
+        (|_, header| rename(header, "c/in/x", "c/range/y"), "is not f32[elements, 3]"),
+        (
+            |_, header| header["c/range/y"] = json!({"dtype": "F32", "shape": [0, 3], "data_offsets": [16, 16]}),
+            "`y` has 0 ranges",
+        ),
         (|_, header| rename(header, "c/in/x", "x"), "is not named NAME/in/KEY"),
         (|_, header| rename(header, "c/out/y", "d/out/y"), "has no metadata entry `d`"),
     ];

@@ -24,6 +24,9 @@ pub enum Fault {
     ReadsPastTheEnd,
     HidesABadIndex,
     CutsIndicesTo32Bits,
+    KeepsElevenBits,
+    FlushesTinyValues,
+    TakesNanForZero,
 }
 
 #[derive(Clone)]
@@ -195,7 +198,12 @@ impl Toy {
         // SAFETY: the offsets are the tensors' own, or at most one element into the guards.
         unsafe {
             for index in 0..length {
-                let value = f32::from_bits(function(*from.add(offset(x, index))).to_bits() ^ wobble);
+                let value = match (self.fault, function(*from.add(offset(x, index)))) {
+                    (Fault::KeepsElevenBits, value) => f32::from_bits(value.to_bits() & !0x1FFF),
+                    (Fault::FlushesTinyValues, value) if value.abs() < 1e-10 => 0.0,
+                    (Fault::TakesNanForZero, value) if value.is_nan() => 0.0,
+                    (_, value) => f32::from_bits(value.to_bits() ^ wobble),
+                };
                 *to.add(if self.fault == Fault::IgnoresStrides { index } else { offset(y, index) }) = value;
             }
             match self.fault {

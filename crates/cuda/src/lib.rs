@@ -39,6 +39,7 @@ mod memory;
 mod module;
 pub mod nvrtc;
 mod stream;
+mod tensor_map;
 
 pub use buffer::{Buffer, Slice, SliceMut};
 pub use context::Context;
@@ -51,3 +52,4 @@ pub use launch::{Argument, Launch};
 pub use memory::{MemoryKind, PointerInfo, Registration};
 pub use module::{Function, Module};
 pub use stream::Stream;
+pub use tensor_map::Tiling;

@@ -25,6 +25,8 @@ void mgpuLaunchKernel(void *kernel, intptr_t, intptr_t, intptr_t, intptr_t, intp
                       void *stream, void **parameters, void **extra, size_t count);
 void mgpuLaunchKernelCooperative(void *kernel, intptr_t, intptr_t, intptr_t, intptr_t, intptr_t, intptr_t, intptr_t,
                                  intptr_t, intptr_t, int32_t shared, void *stream, void **parameters, void **extra);
+void mgpuLaunchClusterKernel(void *kernel, intptr_t, intptr_t, intptr_t, intptr_t, intptr_t, intptr_t, intptr_t,
+                             intptr_t, intptr_t, int32_t shared, void *stream, void **parameters, void **extra);
 void *mgpuStreamCreate(void);
 void mgpuStreamDestroy(void *stream);
 void mgpuStreamSynchronize(void *stream);
@@ -64,9 +66,10 @@ static void *work(void *argument) {
         mgpuMemset32(x, round, LEN, stream);
         mgpuLaunchKernel(kernel, 1, 1, 1, LEN, 1, 1, 0, stream, parameters, NULL, 2);
         mgpuLaunchKernelCooperative(kernel, 1, 1, 1, 0, 0, 0, LEN, 1, 1, 0, stream, parameters, NULL);
+        mgpuLaunchClusterKernel(kernel, 1, 1, 1, 1, 1, 1, LEN, 1, 1, 0, stream, parameters, NULL);
         mgpuMemcpy(host, x, sizeof host, stream);
         mgpuStreamSynchronize(stream);
-        for (int i = 0; i < LEN; i++) right &= host[i] == round + 2 * id;
+        for (int i = 0; i < LEN; i++) right &= host[i] == round + 3 * id;
         mgpuMemFree(x, stream);
         mgpuStreamDestroy(stream);
     }

@@ -2,11 +2,11 @@
 mod vendor;
 
 use api::sys::CUfunction_attribute as Attribute;
-use api::{Function, Launch};
+use api::{Context, Function, Launch};
 use gral_cuda as api;
 pub(crate) use vendor::Vendor;
 
-use crate::runtime::{Result, Shape};
+use crate::runtime::{Result, Shape, TensorMap, Tiling};
 
 fn configure(function: &Function, shape: &Shape) -> Result<Launch> {
     // A kernel gets over 48 KiB only if it is allowed more. The limit never falls, since other threads may rely on it.
@@ -16,4 +16,8 @@ fn configure(function: &Function, shape: &Shape) -> Result<Launch> {
     }
     let launch = Launch::new(shape.grid, shape.block).shared_bytes(shape.shared_bytes).cooperative(shape.cooperative);
     Ok(shape.cluster.map_or(launch, |cluster| launch.cluster(cluster)))
+}
+
+fn encode_tensor_map(context: &Context, tiling: &Tiling) -> Result<TensorMap> {
+    context.encode_tensor_map(tiling)
 }

@@ -9,7 +9,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::choose::{is_exiting, runtime};
 use crate::memref::{Header, MemRef1d, span};
-use crate::runtime::{Error, Handle, Result, Runtime, Shape};
+use crate::runtime::{Error, Handle, Result, Runtime, Shape, TensorMap};
+use crate::tensor_map;
 
 type Parameters = *const *const c_void;
 
@@ -122,6 +123,56 @@ unsafe extern "C" fn mgpuLaunchKernelCooperative(
     call("mgpuLaunchKernelCooperative", |it| unsafe {
         it.launch(kernel, &shape(sizes, shared_bytes, true, extra)?, stream, parameters)
     });
+}
+
+/// MLIR's own wrapper declares a count of parameters too, which the lowering of MLIR 22 does not pass.
+#[unsafe(no_mangle)]
+#[rustfmt::skip]
+unsafe extern "C" fn mgpuLaunchClusterKernel(
+    kernel: Handle,
+    cluster_x: isize, cluster_y: isize, cluster_z: isize,
+    grid_x: isize, grid_y: isize, grid_z: isize,
+    block_x: isize, block_y: isize, block_z: isize,
+    shared_bytes: i32, stream: Handle, parameters: Parameters, extra: Parameters,
+) {
+    let sizes = [[grid_x, grid_y, grid_z], [cluster_x, cluster_y, cluster_z], [block_x, block_y, block_z]];
+    // SAFETY: the program vouches for the stream and the arguments.
+    call("mgpuLaunchClusterKernel", |it| unsafe {
+        it.launch(kernel, &shape(sizes, shared_bytes, false, extra)?, stream, parameters)
+    });
+}
+
+/// Writes a map in the host's memory. It takes the arguments of the driver's `cuTensorMapEncodeTiled`.
+#[unsafe(no_mangle)]
+#[rustfmt::skip]
+unsafe extern "C" fn mgpuTensorMapEncodeTiled(
+    map: *mut TensorMap, data_type: u32, rank: u32, address: usize,
+    sizes: *const u64, strides: *const u64, tile: *const u32, steps: *const u32,
+    interleave: u32, swizzle: u32, promotion: u32, fill: u32,
+) {
+    let options = [interleave, swizzle, promotion, fill];
+    // SAFETY: the program gives room for a map, and arrays of that rank.
+    call("mgpuTensorMapEncodeTiled", |it| unsafe {
+        if map.is_null() {
+            return Err(Error::invalid("the map is null"));
+        }
+        let tiling = tensor_map::of_arrays(data_type, rank, address as u64, [sizes, strides], [tile, steps], options)?;
+        it.encode_tensor_map(&tiling).map(|encoded| map.write_unaligned(encoded))
+    });
+}
+
+/// Returns a map in the device's memory. The lowering passes each code in 64 bits and C in 32, so the low half is read.
+#[unsafe(no_mangle)]
+#[rustfmt::skip]
+unsafe extern "C" fn mgpuTensorMapEncodeTiledMemref(
+    rank: i64, descriptor: *const Header, data_type: u32,
+    interleave: u32, swizzle: u32, promotion: u32, fill: u32, tile: *const i64,
+) -> usize {
+    let options = [interleave, swizzle, promotion, fill];
+    // SAFETY: the program gives a descriptor and a tile of that rank.
+    call("mgpuTensorMapEncodeTiledMemref", |it| unsafe {
+        it.resident_tensor_map(&tensor_map::of_memref(rank, descriptor, data_type, tile, options)?)
+    })
 }
 
 #[unsafe(no_mangle)]

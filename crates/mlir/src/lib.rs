@@ -14,3 +14,4 @@ mod exports;
 mod memref;
 mod rocm;
 mod runtime;
+mod tensor_map;

@@ -20,18 +20,42 @@ pub(crate) struct MemRef1d {
     pub stride: i64,
 }
 
+fn invalid() -> Error {
+    Error::invalid("the memref's descriptor is not valid")
+}
+
+/// A descriptor's header, sizes and strides.
+///
+/// # Safety
+///
+/// `descriptor` is null, or is that of a memref of `rank`, and outlives the result.
+pub(crate) unsafe fn read<'a>(rank: i64, descriptor: *const Header) -> Result<(&'a Header, &'a [i64], &'a [i64])> {
+    let rank = usize::try_from(rank).ok().filter(|_| !descriptor.is_null()).ok_or_else(invalid)?;
+    // SAFETY: by the caller's word.
+    let (header, axes) =
+        unsafe { (&*descriptor, std::slice::from_raw_parts(descriptor.add(1).cast::<i64>(), 2 * rank)) };
+    let (sizes, strides) = axes.split_at(rank);
+    Ok((header, sizes, strides))
+}
+
+impl Header {
+    /// The address of the element that lies `element` places after the aligned pointer.
+    pub fn address(&self, element: i64, element_bytes: i64) -> Option<usize> {
+        self.aligned.checked_add_signed(element.checked_mul(element_bytes)?.try_into().ok()?)
+    }
+}
+
 /// The addresses from a memref's lowest element to its highest, or `None` if it is empty.
 ///
 /// # Safety
 ///
 /// `descriptor` is null, or is that of a memref of `rank`.
 pub(crate) unsafe fn span(rank: i64, descriptor: *const Header, element_bytes: i64) -> Result<Option<Range<usize>>> {
-    let invalid = || Error::invalid("the memref's descriptor is not valid");
-    let rank = usize::try_from(rank).ok().filter(|_| !descriptor.is_null() && element_bytes > 0).ok_or_else(invalid)?;
+    if element_bytes <= 0 {
+        return Err(invalid());
+    }
     // SAFETY: by the caller's word.
-    let (header, axes) =
-        unsafe { (&*descriptor, std::slice::from_raw_parts(descriptor.add(1).cast::<i64>(), 2 * rank)) };
-    let (sizes, strides) = axes.split_at(rank);
+    let (header, sizes, strides) = unsafe { read(rank, descriptor) }?;
     if sizes.contains(&0) {
         return Ok(None);
     }
@@ -40,8 +64,7 @@ pub(crate) unsafe fn span(rank: i64, descriptor: *const Header, element_bytes: i
         let end = if stride < 0 { &mut lowest } else { &mut highest };
         *end = end.filter(|_| size > 0).and_then(|end| end.checked_add((size - 1).checked_mul(stride)?));
     }
-    let address =
-        |element: i64| header.aligned.checked_add_signed(element.checked_mul(element_bytes)?.try_into().ok()?);
+    let address = |element| header.address(element, element_bytes);
     let (start, end) = (lowest.and_then(address), highest.and_then(|last| address(last.checked_add(1)?)));
     Ok(Some(start.ok_or_else(invalid)?..end.ok_or_else(invalid)?))
 }

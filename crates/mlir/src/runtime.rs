@@ -3,7 +3,8 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 
-pub(crate) use gral_cuda::{Error, ErrorKind, Result};
+pub(crate) use gral_cuda::sys::CUtensorMap as TensorMap;
+pub(crate) use gral_cuda::{Error, ErrorKind, Result, Tiling};
 
 /// A stream, an event, a module or a kernel. Streams and events go by the vendor's own handles.
 pub(crate) type Handle = usize;
@@ -58,4 +59,8 @@ pub(crate) trait Runtime: Send + Sync {
     fn unregister(&self, host: usize) -> Result<()>;
     /// Where kernels reach an address in registered memory.
     fn device_address(&self, host: usize) -> Result<usize>;
+
+    fn encode_tensor_map(&self, tiling: &Tiling) -> Result<TensorMap>;
+    /// The address of such a map in the device's memory, which lasts as long as the process.
+    fn resident_tensor_map(&self, tiling: &Tiling) -> Result<usize>;
 }

@@ -1,12 +1,12 @@
 //! The runtime over one vendor's wrapper. `cuda` and `rocm` each include this file, with their own `api`.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::api::{Context, Device, Event, Function, MemoryKind, Module, Registration, Stream};
-use crate::runtime::{DEFAULT_DEVICE, Error, Handle, Result, Runtime, Shape};
+use crate::runtime::{DEFAULT_DEVICE, Error, Handle, Result, Runtime, Shape, TensorMap, Tiling};
 
 /// No lock is held while the device is waited for.
 pub(crate) struct Vendor {
@@ -23,6 +23,10 @@ struct State {
     kernels: BTreeMap<Handle, Kernel>,
     /// By their host addresses, with their sizes.
     registrations: BTreeMap<usize, (usize, Registration)>,
+    /// By device. The lowering never frees a map, so a loop that asks for the same one again must get the same memory.
+    tensor_maps: HashMap<(usize, Tiling), usize>,
+    /// Their addresses, which `free` passes over, since other callers may have been given the same one.
+    tensor_map_addresses: BTreeSet<usize>,
     last_handle: Handle,
 }
 
@@ -204,6 +208,9 @@ impl Runtime for Vendor {
     }
 
     unsafe fn free(&self, address: usize, stream: Handle) -> Result<()> {
+        if self.state().tensor_map_addresses.contains(&address) {
+            return Ok(());
+        }
         // SAFETY: by the caller's word, and the stream's work has ended. Managed memory is freed by the same call.
         unsafe {
             let stream = self.stream(stream)?;
@@ -243,5 +250,30 @@ impl Runtime for Vendor {
             Some((start, (bytes, it))) if host - start < *bytes => Ok(it.address()? as usize + (host - start)),
             _ => Err(Error::invalid(format!("{host:#x} is not in registered memory"))),
         }
+    }
+
+    fn encode_tensor_map(&self, tiling: &Tiling) -> Result<TensorMap> {
+        super::encode_tensor_map(&self.context()?, tiling)
+    }
+
+    fn resident_tensor_map(&self, tiling: &Tiling) -> Result<usize> {
+        let context = self.context()?;
+        let key = (context.device().index(), *tiling);
+        if let Some(&known) = self.state().tensor_maps.get(&key) {
+            return Ok(known);
+        }
+        let (map, stream) = (self.encode_tensor_map(tiling)?, Stream::new(&context)?);
+        let address = context.allocate_raw(MemoryKind::Device, size_of_val(&map))?;
+        // SAFETY: the memory is new and of the map's size, and the map outlives the wait.
+        let copied = unsafe { stream.copy_raw(address, (&raw const map) as u64, size_of_val(&map)) };
+        if let Err(error) = copied.and(stream.synchronize()) {
+            // SAFETY: no one else knows the address.
+            let _ = unsafe { context.free_raw(MemoryKind::Device, address) };
+            return Err(error);
+        }
+        let mut state = self.state();
+        state.tensor_maps.insert(key, address as usize);
+        state.tensor_map_addresses.insert(address as usize);
+        Ok(address as usize)
     }
 }

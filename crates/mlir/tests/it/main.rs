@@ -18,14 +18,21 @@ static MLIR: Need = Need::new("mlir", || {
 
 static CUDA: Need = Need::new("cuda", || Ok(gral_cuda::Device::count().map(drop)?));
 
+static HOPPER: Need = Need::new("hopper", || match gral_cuda::Device::get(0)?.compute_capability()? {
+    (9.., _) => Ok(()),
+    _ => Err("the GPU's compute capability is under 9.0".into()),
+});
+
 const PROGRAMS: [&str; 2] = ["streams.mlir", "host_memory.mlir"];
+const HOPPER_PROGRAMS: [&str; 3] = ["clusters.mlir", "tensor_map.mlir", "tensor_maps.c"];
 
 fn main() -> ExitCode {
     gral_testing::run([
         harness::on_stand_in(tests![MLIR => rocdl_programs_run, every_export_is_called]),
-        harness::on_stand_in(tests![the_driver_runs_on_two_devices]),
+        harness::on_stand_in(tests![the_driver_runs_on_two_devices, hip_says_that_it_has_no_tensor_maps]),
         tests![MLIR => with_no_gpu_each_call_says_why],
         vec![Test::of(nvvm_programs_run).needs(&MLIR).needs(&CUDA), Test::of(the_driver_runs_on_cuda).needs(&CUDA)],
+        vec![Test::of(hopper_programs_run).needs(&MLIR).needs(&HOPPER)],
     ])
 }
 
@@ -108,15 +115,24 @@ fn the_driver_runs_on_two_devices() -> Outcome {
     Ok(())
 }
 
+fn hip_says_that_it_has_no_tensor_maps() -> Outcome {
+    let output = run(build("tensor_maps.c", "", &env::current_dir()?)?.env("GRAL_DEVICE", "rocm"))?;
+    let errors = String::from_utf8(output.stderr)?;
+    for name in ["mgpuTensorMapEncodeTiled", "mgpuTensorMapEncodeTiledMemref"] {
+        assert!(errors.contains(&format!("{name}: HIP has no tensor maps")), "{errors}");
+    }
+    Ok(())
+}
+
 fn every_export_is_called() -> Outcome {
     let symbols = |file: &Path| -> Outcome<Vec<String>> {
         let listing = String::from_utf8(run(Command::new("nm").arg("--dynamic").arg(file))?.stdout)?;
         Ok(listing.split_whitespace().filter(|word| word.starts_with("mgpu")).map(String::from).collect())
     };
     let mut uncalled = symbols(&library()?)?;
-    assert_eq!(uncalled.len(), 26);
-    for name in PROGRAMS.into_iter().chain(["driver.c"]) {
-        let called = symbols(build(name, "sm_75", &env::current_dir()?)?.get_program().as_ref())?;
+    assert_eq!(uncalled.len(), 29);
+    for name in PROGRAMS.into_iter().chain(HOPPER_PROGRAMS).chain(["driver.c"]) {
+        let called = symbols(build(name, "sm_90", &env::current_dir()?)?.get_program().as_ref())?;
         uncalled.retain(|symbol| !called.contains(symbol));
     }
     assert_eq!(uncalled, [""; 0]);
@@ -142,6 +158,11 @@ fn with_no_gpu_each_call_says_why() -> Outcome {
 fn nvvm_programs_run() -> Outcome {
     let folder = tempfile::tempdir()?;
     PROGRAMS.into_iter().try_for_each(|name| check(name, &mut build(name, "sm_75", folder.path())?).map(drop))
+}
+
+fn hopper_programs_run() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    HOPPER_PROGRAMS.into_iter().try_for_each(|name| check(name, &mut build(name, "sm_90", folder.path())?).map(drop))
 }
 
 fn the_driver_runs_on_cuda() -> Outcome {

@@ -22,7 +22,7 @@ pub const SPEC: Spec = Spec {
         cuMemsetD8Async cuMemsetD16Async cuMemsetD32Async
         cuModuleLoadDataEx cuModuleUnload cuModuleGetFunction cuFuncGetAttribute cuFuncSetAttribute
         cuOccupancyMaxActiveBlocksPerMultiprocessor cuOccupancyMaxActiveClusters
-        cuLaunchKernel cuLaunchKernelEx cuLaunchHostFunc cuStreamAddCallback
+        cuLaunchKernel cuLaunchKernelEx cuLaunchHostFunc cuStreamAddCallback cuTensorMapEncodeTiled
         cuGraphInstantiateWithFlags cuGraphLaunch cuGraphUpload cuGraphDestroy cuGraphExecDestroy",
     headers: |builder| {
         Ok(super::include(builder, wheels::CUDA_12_RUNTIME, "cuda_runtime")?

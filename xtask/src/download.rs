@@ -82,7 +82,8 @@ impl Wheel {
             fs::write(&pin, format!("{name}=={version} --hash=sha256:{sha256}\n"))?;
             run(python()
                 .args(["-m", "pip", "download", "--quiet", "--no-deps", "--require-hashes", "--only-binary=:all:"])
-                .args(["--platform", platform, "--requirement"])
+                // The hash is of one file, so the choice must not depend on this machine's Python.
+                .args(["--platform", platform, "--python-version=3.12", "--requirement"])
                 .args([pin.as_path(), Path::new("--dest"), &download]))?;
             let wheel = download.read_dir()?.next().context("pip saved no file")??.path();
             run(python().args(["-c", UNZIP]).arg(wheel).arg(folder).arg(part))?;

@@ -1,4 +1,4 @@
-//! The pinned wheels, all from NVIDIA.
+//! The pinned wheels, each from its makers.
 
 use crate::download::Wheel;
 
@@ -64,4 +64,12 @@ pub const CUDA_13_CCCL: Wheel = Wheel {
     version: "13.0.85",
     platform: "manylinux2014_x86_64",
     sha256: "e0da7ad981f3a8aff08241b5bfc1af868742a63e2762f53a5171c492ef242649",
+};
+
+/// DLPack's header, in `tvm_ffi/include`.
+pub const TVM_FFI: Wheel = Wheel {
+    name: "apache-tvm-ffi",
+    version: "0.1.9",
+    platform: "manylinux_2_28_x86_64",
+    sha256: "f45eb43499acac45ff6c93564f0ff2d3ca27b69656d540fd56ce59d51c0b4c65",
 };

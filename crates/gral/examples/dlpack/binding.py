@@ -6,9 +6,9 @@ import ctypes
 from ctypes import c_bool, c_char_p, c_float, c_int, c_ssize_t, c_void_p, py_object
 from typing import Any, Self
 
-# A capsule keeps a pointer to its name, so these must outlive every capsule.
-FRESH = b"dltensor_versioned"
-USED = b"used_dltensor_versioned"
+# A capsule's name, by whether it holds the legacy struct. It keeps a pointer to that, so these must outlive it.
+FRESH = {False: b"dltensor_versioned", True: b"dltensor"}
+USED = {False: b"used_dltensor_versioned", True: b"used_dltensor"}
 
 Destructor = ctypes.CFUNCTYPE(None, c_void_p)
 
@@ -32,9 +32,9 @@ class Engine:
     def __init__(self, path: str, device: str) -> None:
         library = ctypes.CDLL(path)
         self.last_error = declare(library, "last_error", c_char_p)
-        self.import_tensor = declare(library, "tensor_import", c_void_p, c_void_p, c_void_p)
-        self.export = declare(library, "tensor_export", c_void_p, c_void_p, c_void_p, c_ssize_t)
-        self.cancel = declare(library, "export_cancel", None, c_void_p)
+        self.import_tensor = declare(library, "tensor_import", c_void_p, c_void_p, c_void_p, c_bool)
+        self.export = declare(library, "tensor_export", c_void_p, c_void_p, c_void_p, c_ssize_t, c_bool)
+        self.cancel = declare(library, "export_cancel", None, c_void_p, c_bool)
         self.free = declare(library, "tensor_free", None, c_void_p)
         self.address = declare(library, "tensor_address", c_void_p, c_void_p)
         self.scale = declare(library, "tensor_scale", c_bool, c_void_p, c_void_p, c_float)
@@ -52,14 +52,20 @@ class Engine:
         return result
 
     def destroy_capsule(self, capsule: int) -> None:
-        if capsule_is_valid(capsule, FRESH):
-            self.cancel(capsule_pointer(capsule, FRESH))
+        for legacy, name in FRESH.items():
+            if capsule_is_valid(capsule, name):
+                self.cancel(capsule_pointer(capsule, name), legacy)
 
     def from_dlpack(self, array: Any) -> Tensor:
         """Shares another library's array. Its producer orders its work ahead of gral's stream."""
-        capsule = array.__dlpack__(stream=self.stream, max_version=(1, 0))
-        handle = self.check(self.import_tensor(self.handle, capsule_pointer(id(capsule), FRESH)))
-        capsule_rename(capsule, USED)
+        try:
+            capsule = array.__dlpack__(stream=self.stream, max_version=(1, 0))
+        except TypeError:
+            # A producer from before DLPack 1.0 knows no `max_version`.
+            capsule = array.__dlpack__(stream=self.stream)
+        legacy = bool(capsule_is_valid(id(capsule), FRESH[True]))
+        handle = self.check(self.import_tensor(self.handle, capsule_pointer(id(capsule), FRESH[legacy]), legacy))
+        capsule_rename(capsule, USED[legacy])
         return Tensor(self, handle)
 
 
@@ -93,10 +99,11 @@ class Tensor:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        if max_version is None or max_version[0] < 1 or copy or dl_device not in (None, self.engine.device):
-            raise BufferError("only DLPack 1.x is spoken, with no copy and on the same device")
+        if copy or dl_device not in (None, self.engine.device):
+            raise BufferError("a tensor is only shared with no copy, and on the same device")
+        legacy = max_version is None or max_version[0] < 1
         if stream is None:
             # On a GPU that means the default stream, whose handle is null.
             stream = -1 if self.engine.stream is None else 0
-        managed = self.engine.check(self.engine.export(self.engine.handle, self.handle, stream))
-        return capsule_new(managed, FRESH, self.engine.destructor)
+        managed = self.engine.check(self.engine.export(self.engine.handle, self.handle, stream, legacy))
+        return capsule_new(managed, FRESH[legacy], self.engine.destructor)

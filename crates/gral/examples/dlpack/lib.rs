@@ -2,7 +2,7 @@
 //!
 //! ```sh
 //! cargo build --example dlpack
-//! python3 crates/gral/examples/dlpack/demo.py target/debug/examples/libdlpack.so numpy    # or torch
+//! python3 crates/gral/examples/dlpack/demo.py target/debug/examples/libdlpack.so numpy    # or torch, or jax
 //! ```
 //!
 //! A function that fails gives null or false, and `last_error` says why.
@@ -12,7 +12,7 @@ use std::collections::hash_map::{Entry, HashMap};
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::ptr::NonNull;
 
-use gral::dlpack::{self, ManagedTensor, Tensor};
+use gral::dlpack::{self, LegacyTensor, ManagedTensor, Tensor};
 use gral::interop::ForeignStream;
 use gral::{Binary, Device, Gemm, InPlace, Result, Stream};
 
@@ -52,15 +52,21 @@ pub unsafe extern "C" fn engine_open(device: *const c_char, facts: &mut [isize; 
     })
 }
 
-/// Takes over a tensor, unless it fails.
+/// Takes over a tensor of either kind, unless it fails. A legacy one is only read, since it may be a JAX array.
 ///
 /// # Safety
 ///
 /// As for [`Tensor::import`].
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tensor_import(engine: &Engine, managed: NonNull<ManagedTensor>) -> Option<Box<Tensor>> {
+pub unsafe extern "C" fn tensor_import(engine: &Engine, managed: NonNull<c_void>, legacy: bool) -> Option<Box<Tensor>> {
     // SAFETY: passed on to the caller.
-    report(|| unsafe { Tensor::import(&engine.stream, managed) }).map(Box::new)
+    let import = || unsafe {
+        match legacy {
+            true => Tensor::import_legacy(&engine.stream, managed.cast(), false),
+            false => Tensor::import(&engine.stream, managed.cast()),
+        }
+    };
+    report(import).map(Box::new)
 }
 
 /// Shares a tensor with a consumer that works on `stream`, or with -1, on the host.
@@ -73,19 +79,18 @@ pub unsafe extern "C" fn tensor_export(
     engine: &mut Engine,
     tensor: &Tensor,
     stream: *mut c_void,
-) -> Option<NonNull<ManagedTensor>> {
+    legacy: bool,
+) -> Option<NonNull<c_void>> {
     report(|| {
-        if stream.addr().cast_signed() == -1 {
-            return tensor.export(None);
-        }
         let consumer = match engine.consumers.entry(stream) {
-            Entry::Occupied(known) => known.into_mut(),
+            _ if stream.addr().cast_signed() == -1 => None,
+            Entry::Occupied(known) => Some(&*known.into_mut()),
             Entry::Vacant(new) => {
                 // SAFETY: passed on to the caller.
-                new.insert(unsafe { engine.stream.device().adopt_stream(ForeignStream::new(stream)) }?)
+                Some(&*new.insert(unsafe { engine.stream.device().adopt_stream(ForeignStream::new(stream)) }?))
             }
         };
-        tensor.export(Some(consumer))
+        Ok(if legacy { tensor.export_legacy(consumer)?.cast() } else { tensor.export(consumer)?.cast() })
     })
 }
 
@@ -95,9 +100,9 @@ pub unsafe extern "C" fn tensor_export(
 ///
 /// As for [`ManagedTensor::delete`].
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn export_cancel(managed: NonNull<ManagedTensor>) {
+pub unsafe extern "C" fn export_cancel(managed: NonNull<c_void>, legacy: bool) {
     // SAFETY: passed on to the caller.
-    unsafe { ManagedTensor::delete(managed) }
+    unsafe { if legacy { LegacyTensor::delete(managed.cast()) } else { ManagedTensor::delete(managed.cast()) } }
 }
 
 /// Drops a tensor.

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::ptr::NonNull;
 
 use gral::ErrorKind::{InvalidArgument, Unsupported};
-use gral::dlpack::{ManagedTensor, Tensor};
+use gral::dlpack::{LegacyTensor, ManagedTensor, Tensor};
 use gral::interop::ForeignStream;
 use gral::{Binary, DType, Device, InPlace, MemoryKind};
 use gral_testing::{Need, Outcome, Test, tests};
@@ -14,7 +14,7 @@ use gral_testing::{Need, Outcome, Test, tests};
 use crate::support::{Case, EXAMPLES, Target, example_library, ramp, refused};
 
 pub fn cases() -> Vec<Case> {
-    crate::cases![built_in_only: a_strided_tensor_makes_the_round_trip, the_memory_lasts_until_the_deleter]
+    crate::cases![built_in_only: a_strided_tensor_makes_the_round_trip, the_memory_lasts_until_the_deleter, the_legacy_struct_makes_the_round_trip]
 }
 
 /// Python, with the NumPy that `.ci/install` puts in the cache ahead of its own.
@@ -66,6 +66,28 @@ fn the_memory_lasts_until_the_deleter(target: Target) -> Outcome {
     assert_eq!(pool.stats().cached_allocations, 0);
     unsafe { ManagedTensor::delete(managed) };
     assert_eq!(pool.stats().cached_allocations, 1);
+    Ok(())
+}
+
+fn the_legacy_struct_makes_the_round_trip(target: Target) -> Outcome {
+    let device = target.private()?;
+    let (stream, pool) = (device.stream()?, device.memory_pool(MemoryKind::Device));
+    let ours = Tensor::strided(stream.upload(&ramp(8))?.into(), DType::I32, 1, &[2, 2], &[1, 4])?;
+    let mut writer = unsafe { Tensor::import_legacy(&stream, ours.export_legacy(Some(&stream))?, true) }?;
+    stream.binary(Binary::Mul, InPlace, 2, writer.view_mut()?)?;
+    let mut reader = unsafe { Tensor::import_legacy(&stream, writer.export_legacy(None)?, false) }?;
+    assert_eq!(stream.download_view::<i32>(reader.view())?, [2, 10, 4, 12]);
+    refused(reader.view_mut(), InvalidArgument, "read-only");
+
+    // Once a producer has said that the memory is read-only, no consumer gets it without that word.
+    let flagged = unsafe { Tensor::import(&stream, reader.export(None)?) }?;
+    refused(flagged.export_legacy(None), InvalidArgument, "export a copy");
+
+    let untaken = reader.export_legacy(None)?;
+    drop((ours, writer, reader, flagged));
+    let live = pool.stats().live_bytes;
+    unsafe { LegacyTensor::delete(untaken) };
+    assert!(pool.stats().live_bytes < live);
     Ok(())
 }
 

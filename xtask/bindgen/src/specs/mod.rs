@@ -4,6 +4,7 @@ mod clblast;
 mod cublas;
 mod cuda;
 mod cudnn;
+mod dlpack;
 mod nccl;
 mod nvrtc;
 mod opencl;
@@ -29,6 +30,7 @@ pub const ALL: &[Spec] = &[
     rocm::MIOPEN,
     opencl::SPEC,
     clblast::SPEC,
+    dlpack::SPEC,
 ];
 
 /// Adds the headers that `wheel` keeps in `nvidia/<folder>/include`.

@@ -20,8 +20,21 @@ fn open(backend: &str) -> Outcome<Device> {
 
 /// Tests named `module::function::backend`.
 pub fn on_each<F: Fn(&Device) -> Outcome + Copy + Send + 'static>(needs: &[&'static Need], body: F) -> Vec<Test> {
+    on_some(|_| true, needs, body)
+}
+
+/// The same for work that is too long for a CPU: it runs on CUDA and ROCm, or on any device that `GRAL_DEVICE` names.
+pub fn on_gpus<F: Fn(&Device) -> Outcome + Copy + Send + 'static>(needs: &[&'static Need], body: F) -> Vec<Test> {
+    on_some(|backend| matches!(backend, "cuda" | "rocm"), needs, body)
+}
+
+fn on_some<F>(by_default: fn(&str) -> bool, needs: &[&'static Need], body: F) -> Vec<Test>
+where
+    F: Fn(&Device) -> Outcome + Copy + Send + 'static,
+{
     let name = std::any::type_name::<F>().split_once("::").map_or("", |(_, name)| name);
-    let wanted = BACKENDS.iter().filter(|(backend, _)| chosen().is_none_or(|id| id.starts_with(backend)));
+    let wanted =
+        BACKENDS.iter().filter(|(backend, _)| chosen().map_or(by_default(backend), |id| id.starts_with(backend)));
     let tests = wanted.map(|(backend, present)| {
         let test = Test::new(format!("{name}::{backend}"), move || body(&open(backend)?)).needs(present);
         needs.iter().fold(test, |test, need| test.needs(need))

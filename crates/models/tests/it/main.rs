@@ -8,6 +8,7 @@ mod formats;
 mod gguf_writer;
 mod hub;
 mod llama;
+mod long_batches;
 mod mutations;
 mod pictures;
 mod program;
@@ -24,6 +25,7 @@ fn main() -> std::process::ExitCode {
         formats::all(),
         hub::all(),
         llama::all(),
+        long_batches::all(),
         mutations::all(),
         pictures::all(),
         program::all(),

@@ -19,6 +19,9 @@ pub static QUANTIZER: Need = Need::new("llama-quantize", || {
     Ok(())
 });
 
+/// That one file, or else what makes it.
+pub static Q4_K_M: Need = Need::new("models", || smollm2("q4_k_m").map(drop));
+
 /// gral's cache folder.
 fn cache() -> Outcome<PathBuf> {
     Ok(Hub::from_env()?.cache.with_file_name(""))

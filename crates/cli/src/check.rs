@@ -197,7 +197,7 @@ pub fn run(common: &Common, arguments: &Arguments) -> Outcome {
     }
     let Tally { ran, reports } = tally;
     if arguments.unused_kernels {
-        device.unused_kernels()?.iter().for_each(|kernel| eprintln!("no case reached {kernel}"));
+        device.unused_kernels()?.iter().for_each(|kernel| note!("no case reached {kernel}"));
     }
 
     let count = |status| reports.iter().filter(|report| report.status == status).count();
@@ -217,7 +217,7 @@ pub fn run(common: &Common, arguments: &Arguments) -> Outcome {
     let failures: Vec<_> = failures.filter(|case| seen.insert(case.name().to_owned())).collect();
     if let Some(path) = arguments.save.as_ref().filter(|_| !failures.is_empty()) {
         write_cases(path, &failures)?;
-        eprintln!("saved {} cases to {}", failures.len(), path.display());
+        note!("saved {} cases to {}", failures.len(), path.display());
     }
     Ok(if failed > 0 || arguments.strict && unsupported > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

@@ -1,5 +1,16 @@
 //! The `gral` program: lists devices, checks them and times them.
 
+// They panic when their stream is closed or full.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
+/// Like `eprintln!`, but goes on if standard error is closed or full, when there is no one left to tell.
+macro_rules! note {
+    ($($format:tt)*) => {{
+        use std::io::Write as _;
+        let _ = writeln!(std::io::stderr(), $($format)*);
+    }};
+}
+
 mod bench;
 mod check;
 mod devices;
@@ -78,7 +89,7 @@ fn main() -> ExitCode {
         Command::Bench(arguments) => bench::run(&common, arguments),
     });
     outcome.unwrap_or_else(|error| {
-        eprintln!("error: {error}");
+        note!("error: {error}");
         ExitCode::from(if error.is::<UsageError>() { 2 } else { 1 })
     })
 }

@@ -17,7 +17,7 @@ pub(crate) use say;
 pub fn line(text: fmt::Arguments<'_>) {
     if let Err(error) = writeln!(io::stdout(), "{text}") {
         if error.kind() != io::ErrorKind::BrokenPipe {
-            eprintln!("error: cannot write the output: {error}");
+            note!("error: cannot write the output: {error}");
         }
         std::process::exit(1);
     }
@@ -45,7 +45,7 @@ impl<'a> Progress<'a> {
     fn announce(&self) {
         let Some(&name) = self.names.get(self.bar.position() as usize) else { return };
         if self.verbose {
-            eprintln!("{name}");
+            note!("{name}");
         }
         self.bar.set_message(name.to_owned());
     }
@@ -55,16 +55,16 @@ impl<'a> Progress<'a> {
         self.bar.inc(1);
         let (done, total) = (self.bar.position() as usize, self.names.len());
         if self.verbose {
-            eprintln!("  {:.1} ms", elapsed.as_secs_f64() * 1e3);
+            note!("  {:.1} ms", elapsed.as_secs_f64() * 1e3);
         } else if self.bar.is_hidden() && total >= 1000 && done % total.div_ceil(10) == 0 {
-            eprintln!("{done} of {total}");
+            note!("{done} of {total}");
         }
         self.announce();
     }
 
     /// Prints a line above the bar. Under `json` standard output is kept for the one value.
     pub fn aside(&self, json: bool, text: &str) {
-        self.bar.suspend(|| if json { eprintln!("{text}") } else { say!("{text}") });
+        self.bar.suspend(|| if json { note!("{text}") } else { say!("{text}") });
     }
 }
 

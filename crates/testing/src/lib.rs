@@ -23,6 +23,7 @@
 mod isolate;
 mod need;
 mod stand_in;
+pub mod unwritable;
 
 use std::process::ExitCode;
 

@@ -52,6 +52,24 @@ fn a_missing_device_is_an_error_and_never_a_fallback() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn an_unwritable_output_causes_no_panic() -> std::io::Result<()> {
+    use gral_testing::unwritable::{closed_pipe, full_disk};
+
+    let check = ["check", "--device", "cpu", "--verbose", CASES];
+    for (arguments, status) in [(&check[..], 0), (&["devices", "--device", "abacus"], 1), (&["frobnicate"], 2)] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_gral"));
+        command.args(arguments).env("GRAL_PROFILE", "1");
+        for sink in [closed_pipe, full_disk] {
+            let output = command.stdout(std::process::Stdio::piped()).stderr(sink()?).output()?;
+            assert_eq!((output.status.code(), output.stdout.is_empty()), (Some(status), status != 0), "{arguments:?}");
+            assert_eq!(command.stdout(sink()?).status()?.code(), Some(status.max(1)), "{arguments:?}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn wrong_usage_exits_with_2() {
     for line in ["", "frobnicate", "check --every 0", "check --filter no_such_case", "bench -d cpu no_such_row"] {
         assert_eq!(gral(line, &[]).status, 2, "{line}");

@@ -1,7 +1,7 @@
 //! Downloads over HTTP. A file gets its name only when all of it has arrived.
 
 use std::fs::{self, File};
-use std::io::{self, IsTerminal, Seek, SeekFrom};
+use std::io::{self, IsTerminal, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -159,7 +159,8 @@ fn progress_bar(target: &Path, start: u64, total: Option<u64>) -> Result<Progres
     let Some(total) = total.filter(|&total| total >= QUIET_BYTES) else { return Ok(ProgressBar::hidden()) };
     let name = target.file_name().unwrap_or_default().to_string_lossy().into_owned();
     if !io::stderr().is_terminal() {
-        eprintln!("downloading {name} ({})", indicatif::HumanBytes(total));
+        // The download goes on if standard error is closed or full.
+        let _ = writeln!(io::stderr(), "downloading {name} ({})", indicatif::HumanBytes(total));
     }
     let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left")?;
     Ok(ProgressBar::new(total).with_style(style).with_message(name).with_position(start))

@@ -17,7 +17,7 @@ pub fn all() -> Vec<Test> {
         tests![generate_stops_at_the_limit_and_the_context, bench_gives_rates, failures_name_their_cause],
         tests![a_template_is_limited_in_memory_and_time],
         #[cfg(target_os = "linux")]
-        tests![absurd_files_are_refused_under_a_memory_cap],
+        tests![absurd_files_are_refused_under_a_memory_cap, an_unwritable_output_causes_no_panic],
         tests![SMOLLM2_WEIGHTS => generate_answers_and_stops],
         tests![RESNET18_WEIGHTS => classify_names_the_cat],
         tests![MINILM_WEIGHTS => embed_keeps_the_order],
@@ -72,6 +72,32 @@ fn generate_stops_at_the_limit_and_the_context() -> Outcome {
     assert_eq!([count("0", "a")?, count("1", "a")?, count("5", "a")?], [0, 1, 5]);
     // With its BOS, this prompt leaves room for two tokens in the cache, and a third is chosen after them.
     assert_eq!(count("99999999999", &"a".repeat(125))?, 3);
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+fn an_unwritable_output_causes_no_panic() -> Outcome {
+    use gral_testing::unwritable::{closed_pipe, full_disk};
+
+    let folder = tempfile::tempdir()?;
+    let model = tiny_gguf()?.with_small_vocabulary().save(folder.path())?.to_string();
+    // This notes that it stopped at the end of the context, and the profiler reports at exit.
+    let generate = |model: &str| {
+        let mut command = Command::new(program());
+        command.args(["generate", "--device", "cpu", "--model", model, &"a".repeat(125)]).env("GRAL_PROFILE", "1");
+        command
+    };
+    let usual = generate(&model).output()?;
+    assert!(usual.status.success() && String::from_utf8(usual.stderr)?.contains("note: "));
+    for sink in [closed_pipe, full_disk] {
+        let output = generate(&model).stderr(sink()?).output()?;
+        assert_eq!((output.status.code(), &output.stdout), (Some(0), &usual.stdout));
+        assert_eq!(generate("./absent.gguf").stderr(sink()?).status()?.code(), Some(1));
+    }
+    // A reader that has gone has had all that it wanted, but a full disk has lost the answer.
+    assert_eq!(generate(&model).stdout(closed_pipe()?).stderr(closed_pipe()?).status()?.code(), Some(0));
+    assert_eq!(generate(&model).stdout(full_disk()?).stderr(full_disk()?).status()?.code(), Some(1));
+    assert_fails(generate(&model).stdout(full_disk()?).output()?, 1, "No space left");
     Ok(())
 }
 

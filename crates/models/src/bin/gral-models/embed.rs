@@ -29,11 +29,11 @@ pub fn run(common: &Common, arguments: &Arguments) -> Result<()> {
     let folder = Source::open(&arguments.model)?.into_folder()?;
     let embedder = Embedder::open(&stream, &folder)?;
     if folder.find_any(&["modules.json"])?.is_none() {
-        eprintln!("note: {folder} has no modules.json, so each embedding is a plain mean, not normalized");
+        note!("note: {folder} has no modules.json, so each embedding is a plain mean, not normalized");
     }
     let texts = arguments.text.iter().map(|text| embedder.tokenize(text)).collect::<Result<Vec<_>>>()?;
     for (index, text) in texts.iter().enumerate().filter(|(_, text)| text.was_cut) {
-        eprintln!("note: the model reads only the first {} tokens of text {}", text.tokens.len(), index + 1);
+        note!("note: the model reads only the first {} tokens of text {}", text.tokens.len(), index + 1);
     }
     let embeddings = embedder.embed(&stream, &texts)?;
     embeddings.iter().try_for_each(|row| check_finite(row))?;

@@ -74,7 +74,7 @@ pub fn run(common: &Common, arguments: &Arguments) -> Result<()> {
         show_line(rest)?;
     }
     if limit < arguments.tokens && tokens.last().is_some_and(|token| !stop_tokens.contains(token)) {
-        eprintln!("note: stopped at the end of the model's context of {} tokens", model.config().context);
+        note!("note: stopped at the end of the model's context of {} tokens", model.config().context);
     }
     Ok(())
 }
@@ -84,7 +84,7 @@ fn encode(tokenizer: &Tokenizer, arguments: &Arguments) -> Result<Vec<u32>> {
         if tokenizer.has_chat_template() {
             return tokenizer.encode_chat(&arguments.prompt);
         }
-        eprintln!("note: the model has no chat template, so it continues the prompt as it is");
+        note!("note: the model has no chat template, so it continues the prompt as it is");
     }
     tokenizer.encode_raw(&arguments.prompt)
 }

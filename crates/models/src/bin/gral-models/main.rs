@@ -1,6 +1,16 @@
 //! Runs Llama, ResNet and BERT on any device that gral has.
 
 #![forbid(unsafe_code)]
+// They panic when their stream is closed or full.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
+/// Like `eprintln!`, but goes on if standard error is closed or full, when there is no one left to tell.
+macro_rules! note {
+    ($($format:tt)*) => {{
+        use std::io::Write as _;
+        let _ = writeln!(std::io::stderr(), $($format)*);
+    }};
+}
 
 mod bench;
 mod classify;
@@ -104,7 +114,7 @@ fn main() -> ExitCode {
         // A reader such as `head` has had all that it wanted.
         Err(error) if error.chain().len() == 1 && error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            note!("error: {error:#}");
             ExitCode::FAILURE
         }
     }

@@ -148,11 +148,11 @@ fn run_random(
 ) -> Outcome<()> {
     // Each case is named before it runs, so that the last line tells what crashed.
     let (start, mut names) = (Instant::now(), fuzzer.names().take_while(|_| verbose));
-    names.next().inspect(|name| eprintln!("{name}"));
+    names.next().inspect(|name| note!("{name}"));
     Ok(fuzzer.run_for(time, device, |mut report| {
         tally.ran += 1;
         if verbose {
-            eprintln!("  {:.1} ms", report.elapsed.as_secs_f64() * 1e3);
+            note!("  {:.1} ms", report.elapsed.as_secs_f64() * 1e3);
         }
         if report.status != Status::Pass {
             let (_, seed) = report.name.rsplit_once("seed").unwrap_or_default();
@@ -161,7 +161,7 @@ fn run_random(
             report.name += suffix;
             let text = format!("{}\n  repeat it with: {repeat}", describe(&report));
             if common.json {
-                eprintln!("{text}")
+                note!("{text}")
             } else {
                 say!("{text}")
             }
@@ -169,7 +169,7 @@ fn run_random(
             tally.reports.push(report);
         }
         if verbose && start.elapsed() < time {
-            names.next().inspect(|name| eprintln!("{name}"));
+            names.next().inspect(|name| note!("{name}"));
         }
     })?)
 }

@@ -21,4 +21,5 @@ pub static LIBRARY: Library = Library::new("cuBLAS", "GRAL_LIBCUBLAS")
     .linux(&["libcublas.so.13", "libcublas.so.12"])
     .windows(&["cublas64_13.dll", "cublas64_12.dll"])
     .sdk(Sdk::CUDA)
+    .preferring("cublasCreate_v2", gral_cuda_sys::compatibility::driver_runs_named)
     .wheels(&["nvidia/cu13/lib", "nvidia/cublas/lib", "nvidia/cu13/bin/x86_64", "nvidia/cublas/bin", "torch/lib"]);

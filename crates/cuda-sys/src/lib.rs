@@ -12,6 +12,8 @@
 //! }
 //! ```
 
+#[doc(hidden)]
+pub mod compatibility;
 pub mod driver;
 pub mod nvrtc;
 

@@ -11,7 +11,9 @@
 //! 4. The folders of its [`Sdk`]: those that variables such as `CUDA_PATH` name, then the usual prefixes.
 //! 5. The active Python or conda environment.
 //!
-//! A library is never closed, since drivers keep threads and exit handlers.
+//! A library may [prefer](Library::preferring) some files, as those that the driver can run, to all others.
+//!
+//! A library in use is never closed, since drivers keep threads and exit handlers.
 //!
 //! ```
 //! use gral_loader::{Library, Sdk};

@@ -20,13 +20,30 @@ pub struct Library {
     sdk: Sdk,
     wheels: &'static [&'static str],
     companions: &'static [&'static str],
+    preference: Option<Preference>,
     outcome: OnceLock<Result<Opened, Error>>,
+}
+
+/// See [`Library::preferring`].
+#[derive(Clone, Copy, Debug)]
+struct Preference {
+    symbol: &'static str,
+    suits: fn(&Path) -> bool,
 }
 
 impl Library {
     /// A library that errors call `name`, and whose path the environment variable `variable` overrides.
     pub const fn new(name: &'static str, variable: &'static str) -> Self {
-        Self { name, variable, files: &[], sdk: Sdk::SYSTEM, wheels: &[], companions: &[], outcome: OnceLock::new() }
+        Self {
+            name,
+            variable,
+            files: &[],
+            sdk: Sdk::SYSTEM,
+            wheels: &[],
+            companions: &[],
+            preference: None,
+            outcome: OnceLock::new(),
+        }
     }
 
     /// Sets its file names on Linux and the BSDs, best first.
@@ -70,6 +87,15 @@ impl Library {
         self
     }
 
+    /// Passes over the files that `suits` refuses, such as those too new for the driver, unless there are no others.
+    ///
+    /// `suits` gets each bare name or path before it is opened. A file that the system finds is opened to learn its
+    /// path, which is that of the function `symbol`, and is closed again if that is refused.
+    pub const fn preferring(mut self, symbol: &'static str, suits: fn(&Path) -> bool) -> Self {
+        self.preference = Some(Preference { symbol, suits });
+        self
+    }
+
     /// Opens the library. The search runs once, and later calls repeat its outcome.
     pub fn load(&self) -> Result<&Opened, Error> {
         self.outcome.get_or_init(|| self.find().map_err(Error::from)).as_ref().map_err(Error::clone)
@@ -87,7 +113,10 @@ impl Library {
             Some(path) => {
                 self.open_override(&path).map_err(|reason| Cause::BadOverride { library, variable, path, reason })
             }
-            None => self.search().map_err(|tried| Cause::NotFound { library, variable, tried }),
+            None => match self.preference.map(|preference| self.search(Some(preference))) {
+                Some(Ok(preferred)) => Ok(preferred),
+                _ => self.search(None).map_err(|tried| Cause::NotFound { library, variable, tried }),
+            },
         }
     }
 
@@ -95,30 +124,36 @@ impl Library {
         if !path.is_dir() {
             return self.open(path);
         }
-        let file = self.files_in(path).next();
+        let preferred = self.preference.and_then(|it| self.files_in(path).find(|file| (it.suits)(file)));
+        let file = preferred.or_else(|| self.files_in(path).next());
         self.open(&file.ok_or_else(|| format!("the folder holds none of {}", self.files.join(", ")))?)
     }
 
-    fn search(&self) -> Result<Opened, String> {
+    fn search(&self, preference: Option<Preference>) -> Result<Opened, String> {
         if self.files.is_empty() {
             return Err("it is not made for this operating system".into());
         }
         let in_process = |file: &&str| Some(Opened::new(os::already_open(file)?, Path::new(file)));
-        let exact = || self.files.iter().filter(|file| !file.contains('*'));
+        let suits = |path: &Path| preference.is_none_or(|it| (it.suits)(path));
+        let exact = || self.files.iter().filter(|file| !file.contains('*') && suits(Path::new(file)));
         if let Some(opened) = exact().find_map(in_process) {
             return Ok(opened);
         }
         let mut failures = String::new();
         for file in exact() {
             match self.open(Path::new(file)) {
-                Ok(opened) => return Ok(opened),
+                Ok(opened) => match preference.and_then(|it| opened.file_of(it.symbol)) {
+                    // Nothing of it has been called, so it can go, and leave its name to another copy.
+                    Some(path) if !suits(&path) => drop(ManuallyDrop::into_inner(opened.handle)),
+                    _ => return Ok(opened),
+                },
                 // Plain absence goes without saying. A missing dependency or a wrong architecture does not.
                 Err(reason) if reason.starts_with(file) && reason.ends_with("No such file or directory") => {}
                 Err(reason) => failures += &format!("; {file} failed ({reason})"),
             }
         }
         let folders = search::folders(&self.sdk, self.wheels);
-        for path in folders.iter().flat_map(|folder| self.files_in(folder)) {
+        for path in folders.iter().flat_map(|folder| self.files_in(folder)).filter(|path| suits(path)) {
             match self.open(&path) {
                 Ok(opened) => return Ok(opened),
                 Err(reason) => failures += &format!("; {} failed ({reason})", path.display()),
@@ -186,6 +221,17 @@ impl Opened {
             Ok(handle) => Ok(Self::new(handle, &path)),
             Err(reason) => Err(Cause::BadFile { path, reason }.into()),
         }
+    }
+
+    /// Calls the function `name` of the file `path`, in a copy that no other library can come to depend on.
+    ///
+    /// # Safety
+    ///
+    /// The library's initializers must be sound, and the function must take nothing and return a `size_t`.
+    #[doc(hidden)]
+    pub unsafe fn ask_apart(path: &Path, name: &str) -> Option<usize> {
+        // SAFETY: passed on to the caller.
+        unsafe { os::open_apart(path)?.get::<unsafe extern "C" fn() -> usize>(name).ok().map(|function| function()) }
     }
 
     /// The file that holds the symbol `name`, if it is known.

@@ -10,6 +10,7 @@ pub static LIBRARY: Library = Library::new("NVRTC", "GRAL_LIBNVRTC")
     .linux(&["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"])
     .windows(&["nvrtc64_130_0.dll", "nvrtc64_120_0.dll"])
     .sdk(Sdk::CUDA)
+    .preferring("nvrtcVersion", crate::compatibility::driver_runs_named)
     .wheels(&[
         "nvidia/cu13/lib",
         "nvidia/cuda_nvrtc/lib",

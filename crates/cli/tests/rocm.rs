@@ -1,5 +1,10 @@
 //! What can be shown of ROCm with no AMD GPU, through the `gral` program. `docs/rocm.md` says what each part proves.
 
+#[path = "rocm/handles.rs"]
+mod handles;
+#[path = "rocm/overlap.rs"]
+mod overlap;
+
 use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::{env, fs};
@@ -22,6 +27,8 @@ fn main() -> ExitCode {
         tests![STAND_IN => the_cases_pass_at_warp_64, the_cases_pass_at_warp_32],
         with_libraries.into_iter().map(|test| test.needs(&STAND_IN)).collect(),
         tests![STAND_IN => taking_the_warp_for_32_fails, products_are_right_through_rocblas],
+        handles::tests(),
+        overlap::tests(),
         tests![ROCM_7 => rocm_7_has_no_gpu],
         tests![ROCM_6 => rocm_6_has_no_gpu],
         vec![Test::of(miopen_and_the_front_agree_on_sizes).needs(&ROCM_7).isolated(harness::use_rocm_7)],
@@ -70,14 +77,19 @@ impl Checked {
     }
 }
 
+/// The wide device, on which kernels split their work among blocks.
 fn the_cases_pass_at_warp_64() -> Outcome {
-    check(&mut on_stand_in()?, &format!("--device rocm:0 {NOT_FOR_CLUSTERS}"))
-        .map(|checked| checked.assert_all_pass(4000))
+    let mut command = on_stand_in()?;
+    harness::disorder(&mut command, "interleaved");
+    check(&mut command, &format!("--device rocm:0 {NOT_FOR_CLUSTERS}")).map(|checked| checked.assert_all_pass(4000))
 }
 
+/// The narrow one, on which blocks loop over their work. A replay gets another order than the call before it.
 fn the_cases_pass_at_warp_32() -> Outcome {
-    check(&mut on_stand_in()?, &format!("--device rocm:1 {NOT_FOR_CLUSTERS}"))
-        .map(|checked| checked.assert_all_pass(4000))
+    let mut command = on_stand_in()?;
+    harness::disorder(&mut command, "reversed,shuffled,forward");
+    command.env_remove("GRAL_STANDIN_UNITS");
+    check(&mut command, &format!("--device rocm:1 {NOT_FOR_CLUSTERS}")).map(|checked| checked.assert_all_pass(4000))
 }
 
 /// The fault is the classic one: a reduction whose shuffles stop at 32 lanes.
@@ -96,7 +108,7 @@ fn taking_the_warp_for_32_fails() -> Outcome {
 fn products_are_right_through_rocblas() -> Outcome {
     let folder = tempfile::tempdir()?;
     let (mut command, log) = (on_stand_in()?, folder.path().join("calls"));
-    command.env("GRAL_LIBROCBLAS", harness::library()?).env("GRAL_STANDIN_LOG", &log);
+    harness::use_stand_in_libraries(command.env("GRAL_STANDIN_LOG", &log), folder.path())?;
     check(&mut command, "--device rocm:1 --filter gemm")?.assert_all_pass(100);
     assert!(fs::read_to_string(log)?.matches("rocblas_gemm_strided_batched_ex").count() > 100);
     Ok(())

@@ -61,6 +61,16 @@ pub fn use_stand_in(command: &mut Command) -> Outcome {
     Ok(())
 }
 
+/// As [`use_stand_in`], with its rocBLAS and MIOpen too. `folder` gets the empty files that pass for rocBLAS's kernels.
+pub fn use_stand_in_libraries(command: &mut Command, folder: &Path) -> Outcome {
+    for architecture in ["gfx90a", "gfx1100"] {
+        std::fs::write(folder.join(format!("TensileLibrary_lazy_{architecture}.dat")), "")?;
+    }
+    use_stand_in(command)?;
+    command.env("GRAL_LIBROCBLAS", library()?).env("GRAL_LIBMIOPEN", library()?).env("ROCBLAS_TENSILE_LIBPATH", folder);
+    Ok(())
+}
+
 /// Makes `command` show what blocks share by mistake: they run in `orders`, on devices as wide as an MI210, so that
 /// kernels split their work as they would there, and gral fills its scratch memory with NaNs.
 pub fn disorder(command: &mut Command, orders: &str) {

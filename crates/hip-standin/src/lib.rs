@@ -9,7 +9,9 @@
 //! - Each allocation ends at a page that faults.
 //! - A block's shared memory starts as NaNs, and a launch's blocks can run in any order.
 //!
-//! It also has a plain rocBLAS of its own, which computes products as rocBLAS's manual defines them.
+//! It also has a plain rocBLAS of its own, which computes products as rocBLAS's manual defines them, and a
+//! MIOpen that only makes handles. Making a handle while any stream captures ends the process, as it does in ROCm, and
+//! work of one handle that overlaps on two streams is a misuse.
 //!
 //! Real code objects, such as those of rocBLAS, MIOpen and MLIR, are accepted and not run.
 //!

@@ -46,7 +46,7 @@ impl Context {
         body()
     }
 
-    /// Waits for all work on the device. This breaks any capture that is under way on it.
+    /// Waits for all work on the device. This breaks any capture that is under way, on any device.
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the call takes no pointer.
         self.with_current(|| unsafe { call!(hipDeviceSynchronize()) })

@@ -1,6 +1,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Mutex, PoisonError};
 
+use crate::captures::Capturing;
 use crate::error::{call, fetch};
 use crate::sys::{hipGraph_t, hipGraphExec_t, hipStreamCaptureMode, hipStreamCaptureStatus};
 use crate::{Event, Result, Stream};
@@ -25,6 +26,9 @@ impl Graph {
     /// The capture is relaxed: `body` and other threads may allocate, load modules and use other streams. The stream
     /// works again afterwards, even if `body` fails or panics.
     ///
+    /// Meanwhile no handle of `gral-rocblas` or `gral-miopen` can be made. In `body` that is an error, and another
+    /// thread waits, so `body` must not wait for such a thread.
+    ///
     /// # Safety
     ///
     /// Nothing but `body` uses the stream meanwhile.
@@ -33,6 +37,7 @@ impl Graph {
         body: impl FnOnce() -> Result<(), E>,
     ) -> Result<Self, E> {
         let last_launch = Event::new(stream.context())?;
+        let _capturing = Capturing::begin();
         let mode = hipStreamCaptureMode::hipStreamCaptureModeRelaxed;
         // SAFETY: the stream is alive.
         stream.with_current(|| unsafe { call!(hipStreamBeginCapture(stream.as_raw(), mode)) })?;

@@ -28,6 +28,7 @@
 
 mod buffer;
 mod callback;
+mod captures;
 mod context;
 mod copy;
 mod device;
@@ -41,6 +42,7 @@ mod module;
 mod stream;
 
 pub use buffer::{Buffer, Slice, SliceMut};
+pub use captures::outside_captures;
 pub use context::{Context, check_same_runtime};
 pub use device::{Device, Properties, runtime_version};
 pub use event::Event;

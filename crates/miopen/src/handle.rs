@@ -19,6 +19,8 @@ pub fn version() -> Result<(u32, u32, u32)> {
 }
 
 /// A MIOpen handle that queues its work on one stream.
+///
+/// Its kernels use memory inside it, so graphs that hold its work must not run beside each other, or beside its stream.
 #[derive(Debug)]
 pub struct Handle {
     handle: miopenHandle_t,
@@ -32,14 +34,15 @@ unsafe impl Send for Handle {}
 unsafe impl Sync for Handle {}
 
 impl Handle {
-    /// Makes a handle. Do so before a capture, not inside one.
+    /// Makes a handle. It waits for other threads' captures to end, and fails inside one.
     pub fn new(stream: &Stream) -> Result<Self> {
         gral_hip::check_same_runtime(&sys::LIBRARY)?;
         // Some convolutions are rocBLAS's products, and so abort the process where it has no kernels.
         gral_rocblas::check_support(stream.context().device())?;
         let mut handle = std::ptr::null_mut();
         // SAFETY: the device is current, and the result keeps the stream alive.
-        stream.with_current(|| unsafe { call!(miopenCreateWithStream(&mut handle, stream.as_raw().cast())) })?;
+        let create = || unsafe { call!(miopenCreateWithStream(&mut handle, stream.as_raw().cast())) };
+        gral_hip::outside_captures("MIOpen", stream, create)?;
         Ok(Self { handle, stream: stream.clone(), owned: true })
     }
 

@@ -25,7 +25,7 @@ pub struct Timing {
 
 impl Handle {
     /// Times the kernels that `convolution` allows, and returns a plan of the fastest. Where they cannot be timed,
-    /// as when memory is short, this is [`plan`](Self::plan).
+    /// as when memory is short or this thread is capturing, this is [`plan`](Self::plan).
     pub fn search(&mut self, convolution: &Convolution) -> Result<Plan> {
         let _ = self.find(convolution);
         self.plan(convolution)
@@ -53,8 +53,8 @@ impl Handle {
     /// Times the kernels, and returns them fastest first. MIOpen keeps the times in the user's home folder, and does
     /// not time again what it has on record. Other work on the device blurs them.
     ///
-    /// Find overwrites its output and waits for its stream. So it gets memory and a stream of its own, and works during
-    /// a capture too.
+    /// Find overwrites its output and waits for its stream. So it gets memory, a stream and a handle of its own, and
+    /// fails during a capture as [`Handle::new`] does.
     pub fn find(&mut self, convolution: &Convolution) -> Result<Vec<Timing>> {
         let mut aside = Self::new(&Stream::new(self.stream().context())?)?;
         let (descriptors, bytes) = (convolution.describe()?, aside.max_workspace_bytes(convolution)?);

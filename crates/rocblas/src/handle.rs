@@ -19,6 +19,8 @@ pub fn version() -> Result<(u32, u32, u32)> {
 }
 
 /// A rocBLAS handle that queues its work on one stream.
+///
+/// Its kernels use memory inside it, so graphs that hold its work must not run beside each other, or beside its stream.
 #[derive(Debug)]
 pub struct Handle {
     handle: rocblas_handle,
@@ -34,14 +36,15 @@ unsafe impl Send for Handle {}
 unsafe impl Sync for Handle {}
 
 impl Handle {
-    /// Makes a handle. Do so before a capture, not inside one.
+    /// Makes a handle. It waits for other threads' captures to end, and fails inside one.
     pub fn new(stream: &Stream) -> Result<Self> {
         crate::check_support(stream.context().device())?;
+        let mut handle = null_mut();
+        // SAFETY: the device is current, and the call only stores a handle.
+        gral_hip::outside_captures("rocBLAS", stream, || unsafe { call!(rocblas_create_handle(&mut handle)) })?;
+        let this = Self { handle, stream: stream.clone(), owned: true, has_workspace: false };
         // SAFETY: the device is current, and the handle is new.
         stream.with_current(|| unsafe {
-            let mut handle = null_mut();
-            call!(rocblas_create_handle(&mut handle))?;
-            let this = Self { handle, stream: stream.clone(), owned: true, has_workspace: false };
             // A handle starts with a workspace, which it frees when it is given another. That must not be in a capture.
             call!(rocblas_set_workspace(handle, null_mut(), 0))?;
             Settings::ours(stream, false).apply(handle)?;

@@ -201,7 +201,8 @@ pub unsafe trait Stream: Any + Send + Sync {
     /// Calls `body`, and returns the work that it queued as a graph, without running it.
     ///
     /// The front keeps a stream for this alone. `body` queues ops, `copy`, `set` and asynchronous copies of pinned
-    /// memory, and may allocate. The stream must be usable again afterwards, even if `body` fails.
+    /// memory, and may allocate. The stream must be usable again afterwards, even if `body` fails. A `body` that
+    /// has failed may be called again, in a new capture.
     unsafe fn capture(&self, _body: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Graph>> {
         Err(crate::Error::new(crate::ErrorKind::Unsupported, "this backend has no graphs of its own"))
     }

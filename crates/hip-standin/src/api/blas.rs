@@ -8,26 +8,15 @@ use gral_rocblas_sys::{rocblas_datatype as Type, rocblas_operation as Operation,
 use half::{bf16, f16};
 
 use super::call;
+use super::handles::Library;
 use crate::machine::Handle;
 use crate::machine::queue::Work;
 
 const SUCCESS: Status = Status::rocblas_status_success;
 
-/// All that a handle remembers is its stream.
 #[unsafe(no_mangle)]
-extern "C" fn rocblas_create_handle(out: &mut *mut Handle) -> Status {
-    *out = Box::into_raw(Box::new(Handle(0)));
-    SUCCESS
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn rocblas_destroy_handle(_handle: Box<Handle>) -> Status {
-    SUCCESS
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn rocblas_set_stream(handle: &mut Handle, stream: Handle) -> Status {
-    *handle = stream;
+extern "C" fn rocblas_set_stream(handle: &mut Library, stream: Handle) -> Status {
+    handle.stream = stream;
     SUCCESS
 }
 
@@ -103,7 +92,7 @@ impl Matrix {
 #[unsafe(no_mangle)]
 #[rustfmt::skip]
 extern "C" fn rocblas_gemm_strided_batched_ex(
-    &stream: &Handle, a_operation: Operation, b_operation: Operation, m: i32, n: i32, k: i32,
+    handle: &Library, a_operation: Operation, b_operation: Operation, m: i32, n: i32, k: i32,
     &alpha: &f32,
     a: *mut c_void, a_type: Type, a_leading: i32, a_stride: i64,
     b: *mut c_void, b_type: Type, b_leading: i32, b_stride: i64,
@@ -118,10 +107,16 @@ extern "C" fn rocblas_gemm_strided_batched_ex(
         Matrix::new(c, c_type, Operation::rocblas_operation_none, c_leading, c_stride),
         Matrix::new(d, d_type, Operation::rocblas_operation_none, d_leading, d_stride),
     ];
-    multiply(stream, matrices, [m, n, k, batch].map(|size| size as usize), alpha, beta)
+    multiply(handle, matrices, [m, n, k, batch].map(|size| size as usize), alpha, beta)
 }
 
-fn multiply(stream: Handle, [a, b, c, d]: [Matrix; 4], [m, n, k, batch]: [usize; 4], alpha: f32, beta: f32) -> Status {
+fn multiply(
+    handle: &Library,
+    [a, b, c, d]: [Matrix; 4],
+    [m, n, k, batch]: [usize; 4],
+    alpha: f32,
+    beta: f32,
+) -> Status {
     let work = move || {
         for (item, column, row) in (0..batch * n * m).map(|at| (at / (n * m), at / m % n, at % m)) {
             // SAFETY: the matrices were checked, and memory is freed only after all work has run.
@@ -140,7 +135,7 @@ fn multiply(stream: Handle, [a, b, c, d]: [Matrix; 4], [m, n, k, batch]: [usize;
                 machine.check_range(matrix.address, end - matrix.address, false)?;
             }
         }
-        machine.submit(stream, Work::Host(Arc::new(work)))
+        machine.submit(handle.stream, Work::Library(std::ptr::from_ref(handle).addr(), Arc::new(work)))
     });
     if status.0 == 0 { SUCCESS } else { Status::rocblas_status_internal_error }
 }

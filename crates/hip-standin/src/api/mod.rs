@@ -6,6 +6,7 @@
 mod blas;
 mod device;
 mod graph;
+mod handles;
 mod libraries;
 mod memory;
 mod module;
@@ -46,8 +47,7 @@ fn call(name: &str, body: impl FnOnce(&mut Machine) -> Result) -> hipError_t {
     let outcome = if planted { Err(hipError_t::hipErrorUnknown.into()) } else { body(&mut machine) };
     let Err(Failure { code, misuse }) = outcome else { return hipError_t::hipSuccess };
     if let Some(reason) = misuse {
-        machine.rejections += 1;
-        eprintln!("{} {name}: {reason}", crate::harness::REJECTION);
+        machine.reject(name, &reason);
     }
     LAST_ERROR.set(code);
     code

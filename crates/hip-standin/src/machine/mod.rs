@@ -112,6 +112,8 @@ pub(crate) struct Machine {
     pub functions: Table<Arc<Function>>,
     pub graphs: Table<Graph>,
     pub executables: Table<Graph>,
+    /// The handle and the stream of each library's kernel that has yet to run, in the order that they were queued.
+    library_work: Vec<(usize, Handle)>,
     /// How many calls were refused as misuse.
     pub rejections: usize,
     /// How many more calls succeed before one is made to fail.
@@ -149,6 +151,7 @@ impl Machine {
             functions: Table::new("function"),
             graphs: Table::new("graph"),
             executables: Table::new("executable graph"),
+            library_work: Vec::new(),
             rejections: 0,
             calls_until_failure: None,
             log: std::env::var_os("GRAL_STANDIN_LOG").map(open),
@@ -159,6 +162,12 @@ impl Machine {
         if let Some(file) = &mut self.log {
             file.write_all(format!("{line}\n").as_bytes()).expect("GRAL_STANDIN_LOG takes a line");
         }
+    }
+
+    /// Counts and reports a misuse.
+    pub fn reject(&mut self, what: &str, reason: &str) {
+        self.rejections += 1;
+        eprintln!("{} {what}: {reason}", crate::harness::REJECTION);
     }
 
     /// How many allocations and handles the program holds.

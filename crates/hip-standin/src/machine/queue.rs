@@ -35,6 +35,8 @@ pub(crate) enum Work {
     Launch(Arc<Launch>),
     /// Something that the host does in the stream's order.
     Host(Arc<dyn Fn() + Send + Sync>),
+    /// As `Host`, for a library's kernel, which uses the memory inside the handle at this address.
+    Library(usize, Arc<dyn Fn() + Send + Sync>),
     Reach(Mark),
     Wait(Mark),
 }
@@ -126,6 +128,9 @@ impl Machine {
             capture.work.push(work);
             return Ok(());
         }
+        if let Work::Library(handle, _) = work {
+            self.library_work.push((handle, stream));
+        }
         let queue = self.streams.get(stream)?;
         queue.pending.push_back(work);
         let (device, backlog) = (queue.device, queue.pending.len());
@@ -159,7 +164,7 @@ impl Machine {
                 same_device("a kernel", self.modules.get(launch.function.module)?.device, CURRENT_DEVICE.get())?;
                 launch.pointers().filter(|&pointer| pointer != 0).try_for_each(|it| self.check_range(it, 0, false))
             }
-            Work::Host(_) | Work::Reach(_) | Work::Wait(_) => Ok(()),
+            Work::Host(_) | Work::Library(..) | Work::Reach(_) | Work::Wait(_) => Ok(()),
         }
     }
 
@@ -211,6 +216,16 @@ impl Machine {
                 launch.run(&mut self.schedule);
             }
             Work::Host(action) => action(),
+            Work::Library(handle, action) => {
+                // Earlier work that is still held back is work that this did not wait for.
+                let earliest = self.library_work.iter().position(|&(other, _)| other == handle);
+                let own = self.library_work.iter().position(|&queued| queued == (handle, stream));
+                if earliest != own {
+                    self.reject("a library's kernel", "its handle is in use on another stream");
+                }
+                own.map(|own| self.library_work.remove(own));
+                action();
+            }
             Work::Reach(mark) => _ = mark.reached.set(Instant::now()),
             Work::Wait(mark) => self.run_to(&mark),
         }

@@ -79,15 +79,17 @@ fn a_transposed_convolution() -> Outcome {
     Ok(())
 }
 
-/// Find overwrites its output and waits, so it could not run on the caller's memory or in the caller's capture.
+/// Find overwrites its output and waits, so it could not run on the caller's memory. In a capture it could not make its
+/// handle, and a search goes by the heuristics.
 fn find_has_memory_of_its_own() -> Outcome {
     let mut handle = handle()?;
     let stream = handle.stream().clone();
     for pass in [Pass::Forward, Pass::BackwardData, Pass::BackwardFilter] {
         let pointwise = Convolution::new(pass, FloatType::F32, Layout::Nchw, X, [4, 6, 1, 1]).any_algorithm(true);
         let log = Log::of(|| {
+            assert!(!handle.find(&pointwise)?.is_empty());
             let search = || {
-                assert!(!handle.find(&pointwise)?.is_empty());
+                assert!(handle.find(&pointwise).unwrap_err().to_string().contains("during a capture"));
                 handle.search(&pointwise).map(drop)
             };
             // SAFETY: only this thread has the stream, and the graph is never launched.

@@ -19,8 +19,12 @@ fn main() -> ExitCode {
         child.env("GRAL_LIBAMDHIP64", harness::library()?);
         Ok(())
     });
+    let overlap = Test::of(the_stand_in_sees_a_handle_on_two_streams).needs(&harness::STAND_IN).isolated(|child| {
+        let folder = child.folder().to_owned();
+        harness::use_stand_in_libraries(child.command(), &folder)
+    });
     gral_testing::run([
-        vec![on_its_own(Test::of(with_no_gpu)), two_runtimes],
+        vec![on_its_own(Test::of(with_no_gpu)), two_runtimes, overlap],
         harness::on_libraries(logging, tests![arguments, a_borrowed_handle_is_left_as_it_was]),
         harness::on_libraries(no_kernels, tests![a_device_with_no_kernels_is_refused]),
     ])
@@ -122,5 +126,21 @@ fn a_borrowed_handle_is_left_as_it_was() -> Outcome {
     }
     assert_eq!(atomics, sys::rocblas_atomics_mode::rocblas_atomics_allowed);
     assert_eq!((stream.cast(), mode), (theirs.as_raw(), sys::rocblas_pointer_mode::rocblas_pointer_mode_device));
+    Ok(())
+}
+
+/// The tests that gral keeps such work apart mean nothing otherwise.
+fn the_stand_in_sees_a_handle_on_two_streams() -> Outcome {
+    let (own, other) = (stream()?, stream()?);
+    let zeros = || Buffer::<f32>::new(own.context(), MemoryKind::Device, 4);
+    let (mut handle, a, mut b, mut c) = (Handle::new(&own)?, zeros()?, zeros()?, zeros()?);
+    // SAFETY: only this thread has the streams, and both are waited for before the buffers go.
+    let graph = unsafe { Graph::capture(&own, || handle.gemm(&Gemm::new(2, 2, 2), &a, &a, &mut b)) }?;
+    // SAFETY: as above.
+    unsafe { graph.launch(&other) }?;
+    handle.gemm(&Gemm::new(2, 2, 2), &a, &a, &mut c)?;
+    own.synchronize()?;
+    other.synchronize()?;
+    assert_eq!(harness::rejections()?, 1);
     Ok(())
 }

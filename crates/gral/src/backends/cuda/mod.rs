@@ -5,6 +5,8 @@ mod blas;
 mod custom;
 mod device;
 mod dnn;
+#[path = "../cuda_like/handles.rs"]
+mod handles;
 #[path = "../cuda_like/interop.rs"]
 mod interop;
 mod kernels;
@@ -21,3 +23,5 @@ pub(crate) use self::runtime::Vendor;
 const NAME: &str = "cuda";
 /// The libraries for products and for convolutions.
 const LIBRARIES: [&str; 2] = ["cuBLAS", "cuDNN"];
+/// cuBLAS and cuDNN work in the workspace that each call is given, which in a graph is the graph's own.
+const HANDLES_HOLD_MEMORY: bool = false;

@@ -5,8 +5,9 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use super::api::{self, PointerInfo};
+use super::handles::Queue;
 use super::runtime::VendorRuntime;
-use super::stream::{Queue, VendorStream};
+use super::stream::VendorStream;
 use super::{blas_api, custom, dnn_api};
 use crate::backend::{Block, Compiler, Interop, Memory, Outcome, Program, Runtime, Stream};
 use crate::backends::cuda_like::own;
@@ -53,7 +54,7 @@ unsafe impl Interop for VendorRuntime {
     }
 
     fn raw_library(&self, stream: &dyn Stream, kind: LibraryKind) -> Result<*mut c_void> {
-        let Queue { stream, blas, dnn } = &*own::<VendorStream>(stream)?.queue;
+        let Queue { stream, blas, dnn, .. } = &*own::<VendorStream>(stream)?.queue;
         Ok(match kind {
             // The workspace that the last product had was scratch memory, which has gone back to the pool.
             LibraryKind::Blas => blas.with(stream, |blas| blas.forget_workspace().map(|()| blas.as_raw().cast()))?,

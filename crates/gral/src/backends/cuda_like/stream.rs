@@ -3,65 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
+use super::HANDLES_HOLD_MEMORY;
 use super::api::{self, PointerInfo};
+use super::handles::Queue;
 use super::runtime::Shared;
-use super::{blas_api, dnn_api};
 use crate::Result;
 use crate::backend::{Blas, Dnn, Event, Graph, Kernels, Memory, Op, Stream};
-use crate::backends::cuda_like::{is_lacking, optional, own};
-
-/// A driver stream, with the libraries' handles that queue on it.
-pub(super) struct Queue {
-    pub stream: api::Stream,
-    pub blas: Lazy<blas_api::Handle>,
-    pub dnn: Lazy<dnn_api::Handle>,
-}
-
-impl Queue {
-    pub fn new(stream: api::Stream) -> Arc<Self> {
-        Arc::new(Self { stream, blas: Lazy::new(blas_api::Handle::new), dnn: Lazy::new(dnn_api::Handle::new) })
-    }
-
-    pub fn open_blas(&self) -> api::Result<()> {
-        self.blas.with(&self.stream, |_| Ok(()))
-    }
-
-    pub fn open_dnn(&self) -> api::Result<()> {
-        self.dnn.with(&self.stream, |_| Ok(()))
-    }
-}
-
-/// A library's handle, made at its first use.
-pub(super) struct Lazy<T> {
-    open: fn(&api::Stream) -> api::Result<T>,
-    handle: Mutex<Option<api::Result<T>>>,
-}
-
-impl<T> Lazy<T> {
-    fn new(open: fn(&api::Stream) -> api::Result<T>) -> Self {
-        Self { open, handle: Mutex::new(None) }
-    }
-
-    /// Uses `handle` instead of making one.
-    pub fn set(&self, handle: T) {
-        *self.handle.lock() = Some(Ok(handle));
-    }
-
-    /// Runs `body` with the handle. That a library is absent or lacks the device is remembered; any other failure to open it is tried again.
-    pub fn with<R>(&self, stream: &api::Stream, body: impl FnOnce(&mut T) -> api::Result<R>) -> api::Result<R> {
-        let mut slot = self.handle.lock();
-        let handle = match &mut *slot {
-            Some(handle) => handle,
-            None => match (self.open)(stream) {
-                Err(error) if !is_lacking(&error) => return Err(error),
-                opened => slot.insert(opened),
-            },
-        };
-        body(handle.as_mut().map_err(|error| error.clone())?)
-    }
-}
+use crate::backends::cuda_like::{optional, own};
 
 pub(super) struct VendorStream {
     pub queue: Arc<Queue>,
@@ -83,7 +31,8 @@ impl VendorStream {
 
 impl Drop for VendorStream {
     fn drop(&mut self) {
-        if !self.adopted {
+        // A queue whose handles are in graphs stays with those, since a stream would use the handles beside them.
+        if !self.adopted && Arc::strong_count(&self.queue) == 1 {
             self.shared.idle.lock().push(self.queue.clone());
         }
     }
@@ -156,8 +105,19 @@ unsafe impl Stream for VendorStream {
     }
 
     unsafe fn capture(&self, body: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Graph>> {
-        // SAFETY: the front keeps this stream for capturing alone.
-        Ok(Box::new(VendorGraph(unsafe { api::Graph::capture(self.raw(), body) }?)))
+        loop {
+            let calls = self.queue.library_calls();
+            // SAFETY: the front keeps this stream for capturing alone.
+            match unsafe { api::Graph::capture(self.raw(), &mut *body) } {
+                Ok(graph) => {
+                    let shares_memory = HANDLES_HOLD_MEMORY && self.queue.library_calls() > calls;
+                    return Ok(Box::new(VendorGraph { graph, handles: shares_memory.then(|| self.queue.clone()) }));
+                }
+                // Only running an op tells whether it ends in a library, and ROCm makes no handle during a capture.
+                Err(_) if self.queue.open_wanted()? => {}
+                Err(error) => return Err(error),
+            }
+        }
     }
 }
 
@@ -178,12 +138,23 @@ unsafe impl Event for VendorEvent {
     }
 }
 
-struct VendorGraph(api::Graph);
+struct VendorGraph {
+    graph: api::Graph,
+    /// The queue that it was captured on, if its kernels use memory inside that queue's handles. A handle for each
+    /// graph would let them overlap, but MIOpen's takes 128 MiB.
+    handles: Option<Arc<Queue>>,
+}
 
 // SAFETY: it is the driver's graph, and dropping it lets a launch in flight finish.
 unsafe impl Graph for VendorGraph {
     unsafe fn launch(&self, stream: &dyn Stream) -> Result<()> {
+        let stream = own::<VendorStream>(stream)?.raw();
         // SAFETY: the caller vouches for the memory, and the stream keeps the device's modules loaded.
-        Ok(unsafe { self.0.launch(own::<VendorStream>(stream)?.raw()) }?)
+        Ok(unsafe {
+            match &self.handles {
+                Some(handles) => handles.launch_in_turn(&self.graph, stream),
+                None => self.graph.launch(stream),
+            }
+        }?)
     }
 }

@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 
 use super::stream::VendorStream;
 use crate::Result;
-use crate::backend::{Call, Dnn, Op, Outcome};
+use crate::backend::{Call, Dnn, Op, Outcome, Tensor};
 use crate::backends::cuda_like::staging::Staging;
 use crate::backends::cuda_like::{float_type, optional};
 use crate::backends::gpu::conv_epilogue;
@@ -66,9 +66,20 @@ unsafe impl Dnn for VendorStream {
 }
 
 impl VendorStream {
-    /// Opens MIOpen now, if `op` is a convolution. Planning needs no stream, so it may happen in a capture.
+    /// Plans `op` now, if it is a convolution, since a search makes a handle.
     pub fn prepare_dnn(&self, op: &Op) -> Result<()> {
-        Staging::new(op).map_or(Ok(()), |_| optional(self.queue.open_dnn()).map(drop))
+        if !op.is_dnn() {
+            return Ok(());
+        }
+        // The plan goes by the layouts, and a tensor that lacks its form will have a contiguous stand-in.
+        let (mut op, mut staged) = (*op, Ok(()));
+        op.for_each_tensor(|tensor, _, form| {
+            if staged.is_ok() && !tensor.has_form(form) {
+                staged = Tensor::contiguous(tensor.memory, tensor.dtype, tensor.shape()).map(|packed| *tensor = packed);
+            }
+        });
+        staged?;
+        Staging::new(&op).map_or(Ok(()), |staging| self.plan(&op, &staging).map(drop))
     }
 
     /// The remembered plan, or a new one, or `None` if MIOpen is absent or has none.

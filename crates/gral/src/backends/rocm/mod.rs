@@ -1,13 +1,15 @@
 //! The adapter for AMD GPUs. It needs HIP, and hiprtc unless the kernels are prebuilt. It loads rocBLAS and MIOpen when
 //! an op first wants them.
 
-#![allow(clippy::duplicate_mod, reason = "the files of `vendor` are compiled once for each adapter")]
+#![allow(clippy::duplicate_mod, reason = "the files of `cuda_like` are compiled once for each adapter")]
 
 #[path = "../cuda_like/blas.rs"]
 mod blas;
 mod custom;
 mod device;
 mod dnn;
+#[path = "../cuda_like/handles.rs"]
+mod handles;
 #[path = "../cuda_like/interop.rs"]
 mod interop;
 mod kernels;
@@ -23,3 +25,5 @@ pub(crate) use self::runtime::Vendor;
 const NAME: &str = "rocm";
 /// The libraries for products and for convolutions.
 const LIBRARIES: [&str; 2] = ["rocBLAS", "MIOpen"];
+/// hipBLASLt's counters and MIOpen's workspace for rocBLAS are inside the handles, and serve one stream at a time.
+const HANDLES_HOLD_MEMORY: bool = true;

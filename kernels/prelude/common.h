@@ -15,12 +15,6 @@
 #define GRAL_FOR_EACH(index, count) \
     for (u64 index = gral_global_thread(); index < (count); index += gral_global_threads())
 
-// A divisor with its reciprocal, worked out on the host.
-typedef struct {
-    u64 value;
-    u32 multiplier, shift;
-} gral_divisor;
-
 // For `dividend` below 2^31.
 GRAL_FN u32 gral_divide_small(u32 dividend, gral_divisor divisor) {
     return (gral_mul_hi(dividend, divisor.multiplier) + dividend) >> divisor.shift;
@@ -29,18 +23,12 @@ GRAL_FN u64 gral_divide(u64 dividend, gral_divisor divisor) {
     return dividend >> 31 ? dividend / divisor.value : gral_divide_small((u32)dividend, divisor);
 }
 
-// Element types. A `type` argument may be a constant, which costs nothing, or a kernel parameter.
+// Element types. A `type` argument may be a constant, which costs nothing, or a kernel parameter. The codes,
+// GRAL_SIZE and GRAL_IS_FLOAT are generated from the table in src/tables.rs.
 
-#define GRAL_F32 0
-#define GRAL_F16 1
-#define GRAL_BF16 2
-#define GRAL_U8 3
-#define GRAL_U32 4
-#define GRAL_I32 5
-#define GRAL_I64 6
-#define GRAL_IS_FLOAT(type) ((type) <= GRAL_BF16)
-// A byte for each type. With four bits each, LLVM makes a switch over a 4-bit integer, which Oclgrind gets wrong.
-#define GRAL_SIZE(type) ((u32)(u8)((u64)0x08040401020204 >> 8 * (type)))
+#if GRAL_FLOAT_TYPES != 3
+#error "the functions below, and the kernels' own branches on a type, take a float that is not f32 or f16 for bf16"
+#endif
 #define GRAL_LANES(type) (16 / GRAL_SIZE(type))
 
 GRAL_FN float gral_bf16_to_float(u16 bits) { return gral_bits_float((u32)bits << 16); }

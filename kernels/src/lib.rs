@@ -1,26 +1,50 @@
-//! The device kernels of gral: their sources, the PTX built from them, and the index of both.
+//! The device kernels of gral: their sources, the PTX built from them, and the Rust side of their parameters.
 //!
 //! This crate serves `gral` and its build tasks, and promises no stable Rust API.
 //!
-//! A [`Module`] is a few source files plus defines, compiled as a unit and loaded at first use. [`index`] lists them
-//! all. `docs/kernel-dialect.md` describes the language that they are written in.
+//! The build script reads each family's `variants.rs`, `params.h` and entry points. [`families`] then has a module for
+//! each, with its structs, enums and constants, an `Args` struct for each kernel, and the kernels of each variant.
 //!
 //! ```
-//! use gral_kernels::{Dialect, index};
+//! use gral_kernels::Dialect;
+//! use gral_kernels::families::copy::transpose::TRANSPOSE;
 //!
-//! assert!(index::TRANSPOSE.source(Dialect::OpenCl).contains("__kernel"));
+//! assert!(TRANSPOSE.entry.module.source(Dialect::OpenCl).contains("__kernel"));
+//! ```
+//!
+//! A launch that leaves out a parameter, or misnames it, does not compile:
+//!
+//! ```compile_fail,E0063
+//! use gral_kernels::Buffer;
+//! use gral_kernels::families::random::DrawArgs;
+//!
+//! let _ = DrawArgs { y: Buffer(None), offset: Buffer(None), seed: 0 };
 //! ```
 
 pub mod binary;
 pub mod hip;
-pub mod index;
+mod kernel;
 mod module;
 #[cfg(feature = "ptx")]
 pub mod ptx;
+mod tables;
+mod target;
+
+/// The kernels' own sources have the comments.
+#[allow(missing_docs, unused_imports, unused_parens, clippy::all, clippy::undocumented_unsafe_blocks)]
+mod generated {
+    use crate::Module;
+    use crate::Target::*;
+
+    include!(concat!(env!("OUT_DIR"), "/generated.rs"));
+}
 
 use std::path::PathBuf;
 
-pub use module::{Dialect, Kernel, Module, SourceFile, Tier};
+pub use generated::{MODULES, Numbers, families, shared};
+pub use kernel::{Address, Arg, Args, Buffer, Entry, Kernel, Product};
+pub use module::Module;
+pub use target::{Architecture, Dialect, Target};
 
 /// The environment variable that points gral at the output folder of `cargo xtask build-kernels`.
 pub const DIRECTORY_VARIABLE: &str = "GRAL_KERNEL_DIR";

@@ -4,61 +4,62 @@ use std::fmt;
 
 use half::{bf16, f16};
 
-/// The type of a tensor's elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum DType {
-    /// IEEE single precision.
-    F32,
-    /// IEEE half precision.
-    F16,
-    /// bfloat16.
-    BF16,
-    /// An unsigned byte, which also serves as a boolean.
-    U8,
-    /// An unsigned 32-bit integer.
-    U32,
-    /// A signed 32-bit integer.
-    I32,
-    /// A signed 64-bit integer.
-    I64,
+macro_rules! types {
+    ($($(#[$doc:meta])* $variant:ident $rust:ident $size:literal $class:ident;)*) => {
+        /// The type of a tensor's elements.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum DType {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl DType {
+            /// Every type. Later releases add to its end.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// Bytes in one element.
+            #[inline]
+            pub const fn size(self) -> usize {
+                match self { $(Self::$variant => $size),* }
+            }
+
+            /// Whether this is f32, f16 or bf16.
+            #[inline]
+            pub const fn is_float(self) -> bool {
+                match self { $(Self::$variant => types!($class)),* }
+            }
+
+            /// The name of the Rust type.
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => stringify!($rust)),* }
+            }
+        }
+
+        $(const _: () = assert!(size_of::<$rust>() == $size);
+
+        impl sealed::Sealed for $rust {}
+
+        impl Element for $rust {
+            const DTYPE: DType = DType::$variant;
+        }
+
+        impl From<$rust> for Scalar {
+            fn from(value: $rust) -> Self {
+                Self::$class(value.into())
+            }
+        })*
+    };
+    (Float) => { true };
+    (Int) => { false };
 }
 
+gral_kernels::element_types!(types);
+
 impl DType {
-    /// Bytes in one element.
-    #[inline]
-    pub const fn size(self) -> usize {
-        match self {
-            Self::U8 => 1,
-            Self::F16 | Self::BF16 => 2,
-            Self::F32 | Self::U32 | Self::I32 => 4,
-            Self::I64 => 8,
-        }
-    }
-
-    /// Whether this is f32, f16 or bf16.
-    #[inline]
-    pub const fn is_float(self) -> bool {
-        matches!(self, Self::F32 | Self::F16 | Self::BF16)
-    }
-
     /// Whether indices and positions may have this type: u32, i32 or i64.
     #[inline]
     pub const fn is_index(self) -> bool {
         matches!(self, Self::U32 | Self::I32 | Self::I64)
-    }
-
-    /// The name of the Rust type.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::F32 => "f32",
-            Self::F16 => "f16",
-            Self::BF16 => "bf16",
-            Self::U8 => "u8",
-            Self::U32 => "u32",
-            Self::I32 => "i32",
-            Self::I64 => "i64",
-        }
     }
 }
 
@@ -125,30 +126,4 @@ impl From<f64> for Scalar {
     fn from(value: f64) -> Self {
         Self::Float(value)
     }
-}
-
-macro_rules! elements {
-    ($($rust:ty => $dtype:ident, $scalar:ident;)*) => {$(
-        impl sealed::Sealed for $rust {}
-
-        impl Element for $rust {
-            const DTYPE: DType = DType::$dtype;
-        }
-
-        impl From<$rust> for Scalar {
-            fn from(value: $rust) -> Self {
-                Self::$scalar(value.into())
-            }
-        }
-    )*};
-}
-
-elements! {
-    f32 => F32, Float;
-    f16 => F16, Float;
-    bf16 => BF16, Float;
-    u8 => U8, Int;
-    u32 => U32, Int;
-    i32 => I32, Int;
-    i64 => I64, Int;
 }

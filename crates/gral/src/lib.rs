@@ -28,6 +28,7 @@ pub mod collective;
 pub mod dlpack;
 mod dtype;
 mod error;
+mod format;
 mod front;
 mod function;
 mod host;
@@ -40,6 +41,7 @@ mod registry;
 pub use bytemuck::Pod;
 pub use dtype::{DType, Element, Scalar};
 pub use error::{Error, ErrorKind, Result};
+pub use format::QuantFormat;
 pub use front::current::run_on;
 pub use front::device::{Device, Inventory};
 pub use front::memory::{Arena, Buffer, HostBuffer, HostMut, HostRef, Location, MemoryPool, PoolStats, UntypedBuffer};
@@ -47,7 +49,7 @@ pub use front::ops::{Attention, BatchNorm, Conv, Gemm, Norm, Pool, QuantMatmul, 
 pub use front::profile;
 pub use front::stream::{Completion, Event, Graph, Stream};
 pub use front::view::{InPlace, Operand, View, ViewMut};
-pub use function::{Activation, Binary, Compare, Distribution, Pairing, PoolMode, QuantFormat, Reduce, Unary};
+pub use function::{Activation, Binary, Compare, Distribution, Pairing, PoolMode, Reduce, Unary};
 pub use half::{bf16, f16};
 pub use properties::{DeviceKind, Library, MemoryKind, MemoryRegion, Properties};
 

@@ -7,10 +7,9 @@ use std::ptr::{null, null_mut};
 
 use anyhow::{Context, Result, bail, ensure};
 use gral_cuda_sys::nvrtc::{self, nvrtcProgram, nvrtcResult};
-use gral_kernels::index::MODULES;
-use gral_kernels::{Dialect, Module};
+use gral_kernels::binary::{checksum, ptx_heading};
+use gral_kernels::{Dialect, MODULES, Module, Target};
 use gral_xtask::{root, wheels::CUDA_12_NVRTC};
-use miniz_oxide::{deflate::compress_to_vec_zlib, inflate::decompress_to_vec_zlib};
 
 use super::{Options, run_all};
 
@@ -26,86 +25,77 @@ struct Job {
 }
 
 impl Job {
-    fn new(module: &'static Module, architecture: u32, folder: &Path) -> Self {
-        let flags = [format!("--gpu-architecture=compute_{architecture}"), "--std=c++17".into(), UNUSED_IS_FINE.into()];
-        Self {
-            module,
-            path: folder.join(module.ptx_file_name(architecture)),
-            source: module.source(Dialect::Cuda),
-            flags,
-        }
+    fn new(module: &'static Module, target: Target, folder: &Path) -> Option<Self> {
+        let (suffix, name) = target.cuda_suffix().zip(target.ptx_file_name(module.name))?;
+        let flags = [format!("--gpu-architecture=compute_{suffix}"), "--std=c++17".into(), UNUSED_IS_FINE.into()];
+        Some(Self { module, path: folder.join(name), source: module.source(Dialect::Cuda), flags })
     }
 
-    /// The file's first line: an FNV-1a hash of all that it is made from.
-    fn stamp(&self) -> String {
+    /// The first line of a file with this code. Its hashes tell a changed source, and an edit by hand.
+    fn stamp(&self, code: &str) -> String {
         let inputs = [CUDA_12_NVRTC.version, &self.flags.join(" "), &self.source].join("\n");
-        let hash = inputs
-            .bytes()
-            .fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
-        format!("// inputs {hash:016x}\n")
-    }
-
-    fn existing(&self) -> Option<Vec<u8>> {
-        decompress_to_vec_zlib(&fs::read(&self.path).ok()?).ok()
+        let [inputs, code] = [&inputs, code].map(|text| checksum(text.as_bytes()));
+        format!("{}, inputs {inputs:016x}, code {code:016x}", ptx_heading(self.module.interface))
     }
 
     fn is_fresh(&self) -> bool {
-        self.existing().is_some_and(|ptx| ptx.starts_with(self.stamp().as_bytes()))
+        let text = fs::read_to_string(&self.path).unwrap_or_default();
+        text.split_once('\n').is_some_and(|(stamp, code)| stamp == self.stamp(code))
     }
 
-    fn run(&self, check: bool) -> Result<()> {
-        let name = self.path.file_name().unwrap_or_default().display();
-        let ptx = self.stamp() + &compile(self).with_context(|| name.to_string())?;
-        if check {
-            ensure!(
-                self.existing().as_deref() == Some(ptx.as_bytes()),
-                "{name} is stale: run `cargo xtask build-kernels`"
-            );
-        } else {
-            fs::write(&self.path, compress_to_vec_zlib(ptx.as_bytes(), 9)).with_context(|| name.to_string())?;
-            eprintln!("built {name}");
-        }
+    fn name(&self) -> String {
+        self.path.file_name().unwrap_or_default().display().to_string()
+    }
+
+    fn run(&self) -> Result<()> {
+        let code = compact(&compile(self)?);
+        fs::write(&self.path, format!("{}\n{code}", self.stamp(&code)))?;
+        eprintln!("built {}", self.name());
         Ok(())
     }
 }
 
-/// Builds the chosen modules whose inputs changed, or checks all of the chosen ones.
+/// PTX without its comments, its spacing, and the constants of `nv::target` that NVRTC adds and no kernel reads.
+fn compact(ptx: &str) -> String {
+    let lines = ptx.lines().filter(|line| !(line.starts_with(".global") && line.contains("2nv6target")));
+    let words = lines.map(|line| line.split("//").next().unwrap_or_default().split_whitespace().collect::<Vec<_>>());
+    words.filter(|words| !words.is_empty()).map(|words| words.join(" ").replace(", ", ",") + "\n").collect()
+}
+
+/// Builds the chosen modules that are stale, or checks that none is.
 pub fn build(options: &Options) -> Result<()> {
-    let folder = if options.out.is_some() { options.folder("cuda") } else { root().join("kernels/ptx") };
-    let wanted = |architecture: u32| {
-        let mut names = options.arch.iter().map(|name| name.trim_start_matches("sm_").trim_start_matches("compute_"));
-        options.arch.is_empty() || names.any(|name| name == architecture.to_string())
-    };
+    let folder = &if options.out.is_some() { options.folder("cuda") } else { root().join("kernels/ptx") };
+    let names = || options.arch.iter().map(|name| name.trim_start_matches("sm_").trim_start_matches("compute_"));
+    let is_wanted =
+        |target: &&Target| options.arch.is_empty() || names().any(|it| target.cuda_suffix().as_deref() == Some(it));
     let mut jobs = Vec::new();
-    for module in options.modules(Dialect::Cuda) {
-        let architectures = module.architectures.iter().filter(|&&architecture| wanted(architecture));
-        jobs.extend(architectures.map(|&architecture| Job::new(module, architecture, &folder)));
+    for module in MODULES.iter().filter(|module| options.matches(module)) {
+        jobs.extend(module.targets.iter().filter(is_wanted).filter_map(|&target| Job::new(module, target, folder)));
     }
     ensure!(!jobs.is_empty(), "no chosen module has PTX for {}: try 75 or 90", options.arch.join(" or "));
 
-    fs::create_dir_all(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+    fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
     if options.out.is_none() {
-        remove_orphans(&folder, options.check)?;
+        remove_orphans(folder, options.check)?;
     }
-    jobs.retain(|job| options.check || !job.is_fresh());
-    if !jobs.is_empty() {
-        let libraries = CUDA_12_NVRTC.unpack()?.join("nvidia/cuda_nvrtc/lib");
-        // SAFETY: no other thread is at work: the pool's are idle between calls of `run_all`.
-        unsafe { std::env::set_var("GRAL_LIBNVRTC", libraries) };
-    }
-    run_all(&jobs, |job| job.run(options.check))
+    jobs.retain(|job| !job.is_fresh());
+    let Some(stale) = jobs.first() else { return Ok(()) };
+    ensure!(!options.check, "{} and {} more are stale: run `cargo xtask build-kernels`", stale.name(), jobs.len() - 1);
+    let libraries = CUDA_12_NVRTC.unpack()?.join("nvidia/cuda_nvrtc/lib");
+    // SAFETY: no other thread is at work: the pool's are idle between calls of `run_all`.
+    unsafe { std::env::set_var("GRAL_LIBNVRTC", libraries) };
+    run_all(&jobs, |job| job.run().with_context(|| job.name()))
 }
 
-/// Deals with the PTX of modules that have left the index.
+/// Deals with the PTX of modules that no family declares.
 fn remove_orphans(folder: &Path, check: bool) -> Result<()> {
-    let known: Vec<_> = MODULES
-        .iter()
-        .flat_map(|module| module.architectures.iter().map(|&number| module.ptx_file_name(number)))
-        .collect();
+    let files_of =
+        |module: &'static Module| module.targets.iter().filter_map(|target| target.ptx_file_name(module.name));
+    let known: Vec<_> = MODULES.iter().flat_map(files_of).collect();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
-        if name.ends_with(".ptx.zlib") && !known.contains(&name) {
+        if name.ends_with(".ptx") && !known.contains(&name) {
             ensure!(!check, "{name} belongs to no module: run `cargo xtask build-kernels`");
             fs::remove_file(entry.path())?;
         }

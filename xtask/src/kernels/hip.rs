@@ -4,7 +4,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use gral_hip::hiprtc::{self, Program};
-use gral_kernels::{Dialect, Module, hip};
+use gral_kernels::{Architecture, Dialect, Module, hip};
 use gral_xtask::rocm;
 
 use super::{Options, run_all};
@@ -21,8 +21,8 @@ pub fn build(options: &Options) -> Result<()> {
         ensure!(env::var_os("GRAL_LIBHIPRTC").is_none(), error);
         return again_with_fetched_compiler(options, &architectures);
     }
-    let modules = options.modules(Dialect::Hip);
-    let jobs: Vec<_> = modules.flat_map(|module| architectures.iter().map(move |&it| (module, it))).collect();
+    let jobs_of = |name| options.modules(Architecture::of_amd(name)).map(move |module| (module, name));
+    let jobs: Vec<_> = architectures.iter().copied().flat_map(jobs_of).collect();
     run_all(&jobs, |&(module, architecture)| {
         compile(options, module, architecture).with_context(|| format!("{} for {architecture}", module.name))
     })

@@ -1,4 +1,4 @@
-//! `build-kernels`: compiles the modules of the kernel index, with no GPU. Each backend has a file.
+//! `build-kernels`: compiles the kernels' modules, with no GPU. Each backend has a file.
 
 mod cuda;
 mod hip;
@@ -7,8 +7,7 @@ mod opencl;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use gral_kernels::index::MODULES;
-use gral_kernels::{Dialect, Module};
+use gral_kernels::{Architecture, MODULES, Module};
 use gral_xtask::root;
 use rayon::prelude::*;
 
@@ -28,7 +27,7 @@ pub struct Options {
     /// Only these architectures, such as `90` or `gfx942`.
     #[arg(long, value_delimiter = ',')]
     arch: Vec<String>,
-    /// Compile everything, write nothing, and fail if the committed PTX differs.
+    /// Write nothing. Fail if the committed PTX is stale, or if a kernel does not compile for another backend.
     #[arg(long)]
     check: bool,
     /// Write here, for GRAL_KERNEL_DIR. Without it PTX goes to kernels/ptx, and the rest to target/kernels.
@@ -39,9 +38,9 @@ pub struct Options {
 }
 
 impl Options {
-    /// The chosen modules that compile as `dialect`.
-    fn modules(&self, dialect: Dialect) -> impl Iterator<Item = &'static Module> {
-        MODULES.iter().copied().filter(move |module| module.supports(dialect) && self.matches(module))
+    /// The chosen modules that such a device runs.
+    fn modules(&self, device: Architecture) -> impl Iterator<Item = &'static Module> {
+        MODULES.iter().filter(move |module| module.target_for(device).is_some() && self.matches(module))
     }
 
     fn matches(&self, module: &Module) -> bool {

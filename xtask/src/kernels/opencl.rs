@@ -3,8 +3,8 @@
 use std::fs;
 
 use anyhow::{Context as _, Result, ensure};
-use gral_kernels::Dialect;
 use gral_kernels::binary::{CacheKey, opencl_options};
+use gral_kernels::{Architecture, Dialect};
 use gral_opencl::{Context, Device, Program};
 
 use super::{Options, run_all};
@@ -14,7 +14,7 @@ pub fn build(options: &Options) -> Result<()> {
     let devices = Device::all()?;
     ensure!(!devices.is_empty(), "there is no OpenCL device to compile for: install PoCL (pocl-opencl-icd)");
     let folder = options.folder("opencl");
-    let modules: Vec<_> = options.modules(Dialect::OpenCl).collect();
+    let modules: Vec<_> = options.modules(Architecture::OpenCl).collect();
     for device in devices {
         let (context, identity, name) = (Context::new(device)?, device.binary_identity()?, device.name()?);
         let flags = opencl_options(device.can_divide_exactly()?);

@@ -2,7 +2,7 @@
 
 use gral_cuda::Context;
 use gral_cuda::sys::CUdevice_attribute as Attribute;
-use gral_kernels::Dialect;
+use gral_kernels::{Architecture, Target};
 
 use super::kernels::PtxLoader;
 use super::runtime::Facts;
@@ -11,7 +11,7 @@ use crate::error::unsupported;
 use crate::{DeviceKind, Properties, Result};
 
 /// The oldest architecture that the portable kernels are built for.
-const OLDEST_CAPABILITY: (u32, u32) = (7, 5);
+const OLDEST_CAPABILITY: (u32, u32) = (Target::OLDEST_CUDA / 10, Target::OLDEST_CUDA % 10);
 
 pub(super) fn can_run_ops(context: &Context) -> Result<()> {
     let ((major, minor), oldest) = (context.device().compute_capability()?, OLDEST_CAPABILITY);
@@ -31,8 +31,8 @@ pub(super) fn describe(context: &Context) -> Result<Facts> {
     let ((major, minor), driver) = (device.compute_capability()?, gral_cuda::driver_version()?);
     let memory_bytes = device.total_memory()? as u64;
     let limits = Limits {
-        dialect: Dialect::Cuda,
-        capability: 10 * major + minor,
+        architecture: Architecture::Cuda(10 * major + minor),
+        max_group: number(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
         warp: number(Attribute::CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
         multiprocessors: number(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
         max_groups: [
@@ -46,7 +46,7 @@ pub(super) fn describe(context: &Context) -> Result<Facts> {
     let properties = Properties {
         name: device.name()?,
         kind: DeviceKind::Gpu,
-        architecture: format!("sm_{}", limits.capability),
+        architecture: format!("sm_{major}{minor}"),
         driver: format!("CUDA {}.{}", driver.0, driver.1),
         memory_bytes,
         max_allocation_bytes: memory_bytes,
@@ -66,6 +66,6 @@ pub(super) fn describe(context: &Context) -> Result<Facts> {
         reads_pageable_memory: number(Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES)?
             != 0,
         // These are the sizes that cuBLAS's manual recommends.
-        blas_workspace_bytes: if limits.capability >= 90 { 32 << 20 } else { 4 << 20 },
+        blas_workspace_bytes: if limits.is_cuda_from(90) { 32 << 20 } else { 4 << 20 },
     })
 }

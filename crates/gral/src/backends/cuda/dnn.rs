@@ -168,6 +168,7 @@ impl VendorStream {
             0 => 0,
             bytes => call.scratch(bytes)?.address(),
         };
+        call.note_route("cuDNN");
         // SAFETY: every tensor has the plan's shape, layout and alignment, and the result overlaps none.
         let queue = |dnn: &mut gral_cudnn::Handle| unsafe {
             dnn.execute_raw(plan, operands, result.memory.address(), workspace)

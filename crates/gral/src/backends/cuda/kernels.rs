@@ -26,14 +26,14 @@ impl PtxLoader {
     pub fn new(context: &Context, limits: Limits, driver: (u32, u32)) -> Self {
         let wanted = std::env::var_os(DEPENDENT_LAUNCH_VARIABLE).is_none_or(|value| value != "0");
         // Graphs cannot hold a dependent launch before CUDA 12.3.
-        let dependent_launch = wanted && limits.capability >= 90 && driver >= (12, 3);
+        let dependent_launch = wanted && limits.is_cuda_from(90) && driver >= (12, 3);
         Self { context: context.clone(), limits, dependent_launch }
     }
 }
 
 impl Loader for PtxLoader {
     fn load(&self, module: &'static gral_kernels::Module) -> Result<Box<dyn LoadedModule>> {
-        let ptx = gral_kernels::ptx::load(module, self.limits.capability).map_err(|error| {
+        let ptx = gral_kernels::ptx::load(module, self.limits.architecture).map_err(|error| {
             let too_old = error.kind() == io::ErrorKind::Unsupported;
             Error::new(if too_old { ErrorKind::Unsupported } else { ErrorKind::Compile }, error.to_string())
         })?;

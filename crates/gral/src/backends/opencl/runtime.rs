@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gral_kernels::Dialect;
+use gral_kernels::Architecture;
 use gral_opencl::{self as cl, sys};
 
 use super::kernels::Compiler;
@@ -25,8 +25,8 @@ impl OpenClRuntime {
     pub(super) fn new(context: cl::Context) -> Result<Self> {
         let properties = properties(context.device())?;
         let limits = Limits {
-            dialect: Dialect::OpenCl,
-            capability: 0,
+            architecture: Architecture::OpenCl,
+            max_group: properties.max_group_size,
             warp: if properties.warp_size == 0 { 32 } else { properties.warp_size },
             multiprocessors: properties.compute_units.max(1),
             // OpenCL states no limit. These are NVIDIA's, and keep an axis below the 2³² work-items of AMD's.

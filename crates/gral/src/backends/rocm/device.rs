@@ -1,7 +1,7 @@
 //! What the runtime says about a GPU.
 
 use gral_hip::Context;
-use gral_kernels::Dialect;
+use gral_kernels::Architecture;
 
 use super::kernels::HipLoader;
 use super::runtime::Facts;
@@ -22,8 +22,8 @@ pub(super) fn describe(context: &Context) -> Result<Facts> {
     // HIP counts a grid in threads, of which an axis has fewer than 2³². Only x has more than one thread a group.
     let [across, down, deep] = device.max_grid;
     let limits = Limits {
-        dialect: Dialect::Hip,
-        capability: 0,
+        architecture: Architecture::of_amd(&device.architecture),
+        max_group: device.max_block_threads,
         warp: device.warp_size,
         multiprocessors: device.multiprocessors,
         max_groups: [across.min(u32::MAX / device.max_block_threads.max(1)), down.min(65535), deep.min(65535)],

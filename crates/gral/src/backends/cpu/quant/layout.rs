@@ -7,13 +7,15 @@
 //! - Planes of four bytes a lane. For 8 bits they are the vectors. Otherwise plane p has the low nibbles of vectors
 //!   2p and 2p + 1, and for 6 bits a third has the top bits of vector j in bits 2j and 2j + 1 of each byte.
 //! - For 5 bits, 32 bytes with the top bit of vector j in bit j of a nibble: low nibbles for the first eight lanes.
-//! - The [`Scales`].
+//! - The scales, as [`Unpack`](crate::format::Unpack) gives them.
 //!
 //! A row's last group may have fewer lanes, and then shorter planes. It is padded so that a whole vector can be loaded
 //! from each. The lanes that it lacks have a scale of zero.
 
 use crate::QuantFormat;
 use crate::backends::cpu::simd::{Floats, LANES, Words, read};
+use crate::format::Encoding;
+pub(super) use crate::format::Scales;
 
 /// The values in a lane.
 pub(super) const LANE: usize = 16;
@@ -21,20 +23,7 @@ pub(super) const LANE: usize = 16;
 pub(super) const GROUP: usize = LANES * LANE;
 const FIFTH_BITS: usize = 32;
 
-/// A value is `scale · (code − offset) − minimum`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Scales {
-    /// Eight f16 scales, one for two lanes.
-    F16,
-    /// Eight f32 scales.
-    F32,
-    /// An f16 factor of the scales and one of the minimums, then eight bytes of each.
-    WithMinimums,
-    /// Sixteen signed bytes, then their f16 factor.
-    Bytes,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Layout {
     pub(super) bits: u32,
     pub(super) scales: Scales,
@@ -48,37 +37,33 @@ pub(super) struct Group<V: Floats> {
     pub(super) minimums: V,
 }
 
-/// Runs `$body` with `$layout` as a constant, so that what it inlines is compiled for that layout alone.
-macro_rules! specialize {
-    ($layout:ident => $body:expr) => {
-        specialize!($layout => $body; 4 F16, 5 F16, 8 F16, 8 F32, 4 WithMinimums, 5 WithMinimums, 6 Bytes)
-    };
-    ($layout:ident => $body:expr; $($bits:literal $scales:ident),*) => {
-        match ($layout.bits, $layout.scales) {
-            $(($bits, Scales::$scales) => {
-                let $layout = Layout { bits: $bits, scales: Scales::$scales };
-                $body
-            })*
-            _ => unreachable!("no format has this layout"),
+macro_rules! with_each_format {
+    ($($(#[$doc:meta])* $variant:ident $name:literal $values:literal in $bytes:literal
+        $(Plain($dtype:ident))? $(Blocks($bits:literal, $scales:ident, $unpack:ident))?;)*) => {
+        /// Runs `$body` with `$layout` as a constant, so that what it inlines is compiled for that layout alone.
+        macro_rules! specialize {
+            ($layout:ident => $body:expr) => {
+                // Two formats may have one layout.
+                #[allow(unreachable_patterns)]
+                match ($layout.bits, $layout.scales) {
+                    $($(($bits, Scales::$scales) => {
+                        let $layout = Layout { bits: $bits, scales: Scales::$scales };
+                        $body
+                    })?)*
+                    _ => unreachable!("no format has this layout"),
+                }
+            };
         }
     };
 }
 
+gral_kernels::quant_formats!(with_each_format);
 pub(super) use specialize;
 
 impl Layout {
     /// The layout of a format, unless its rows are plain floats.
     pub(super) fn of(format: QuantFormat) -> Option<Self> {
-        let (bits, scales) = match format {
-            QuantFormat::Q4_0 | QuantFormat::Q4_0Split => (4, Scales::F16),
-            QuantFormat::Q5_0 => (5, Scales::F16),
-            QuantFormat::Q8_0 => (8, Scales::F16),
-            QuantFormat::Q8_0F32 => (8, Scales::F32),
-            QuantFormat::Q4K => (4, Scales::WithMinimums),
-            QuantFormat::Q5K => (5, Scales::WithMinimums),
-            QuantFormat::Q6K => (6, Scales::Bytes),
-            QuantFormat::F32 | QuantFormat::F16 | QuantFormat::BF16 => return None,
-        };
+        let Encoding::Blocks { bits, scales, .. } = format.encoding() else { return None };
         Some(Self { bits, scales })
     }
 
@@ -159,13 +144,14 @@ impl Layout {
 
     /// Rearranges a row of `format`, whose layout this is.
     pub(super) fn pack(self, format: QuantFormat, row: &[u8], mut packed: &mut [u8]) {
+        let Encoding::Blocks { unpack, .. } = format.encoding() else { return };
         packed.fill(0);
         for blocks in row.chunks(GROUP / format.block_values() * format.block_bytes()) {
             let lanes = blocks.len() / format.block_bytes() * format.block_values() / LANE;
             let Some(group) = packed.split_off_mut(..self.group_bytes(lanes)) else { return };
             let (planes, scales) = group.split_at_mut(self.scales_start(lanes));
             let mut codes = [0; GROUP];
-            super::gguf::unpack(format, blocks, &mut codes, scales);
+            unpack(format, blocks, &mut codes, scales);
             self.pack_codes(&bytemuck::cast::<_, [[u32; 4]; LANES]>(codes)[..lanes], planes);
         }
     }

@@ -1,6 +1,5 @@
 //! Weight matrices: their values, and their products with activations.
 
-mod gguf;
 mod kernel;
 mod layout;
 
@@ -16,6 +15,7 @@ use super::span::{Fault, Span, pointer};
 use super::tile::{Grid, piece, runs};
 use super::{functions, row, threads};
 use crate::backend::{Call, DequantizeOp, QuantMatmulOp, Weights};
+use crate::format::Encoding;
 use crate::{Binary, DType, QuantFormat, Result};
 
 /// The tokens and the weights that meet in one go should each be about this large, to share the second cache.
@@ -42,13 +42,12 @@ impl Rows {
     fn new(weights: &Weights, rows: Range<usize>) -> Self {
         let Weights { format, cols, row_bytes, .. } = *weights;
         let address = pointer(weights.memory.advance(rows.start * row_bytes));
-        if let Some(layout) = Layout::of(format) {
-            return Self::Quantized(Packed { layout, start: address, rows: rows.len(), cols, row_bytes });
-        }
-        let dtype = match format {
-            QuantFormat::F16 => DType::F16,
-            QuantFormat::BF16 => DType::BF16,
-            _ => DType::F32,
+        let dtype = match format.encoding() {
+            Encoding::Plain(dtype) => dtype,
+            Encoding::Blocks { bits, scales, .. } => {
+                let layout = Layout { bits, scales };
+                return Self::Quantized(Packed { layout, start: address, rows: rows.len(), cols, row_bytes });
+            }
         };
         let steps = [row_bytes / dtype.size(), 1];
         Self::Plain(Grid { start: Span { address, dtype }, shape: [rows.len(), cols], steps })

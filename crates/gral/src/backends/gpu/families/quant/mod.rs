@@ -1,0 +1,232 @@
+//! Ops on weight matrices.
+
+mod pack;
+mod tuned;
+
+use gral_kernels::families::quant::*;
+use gral_kernels::{Entry, Kernel};
+
+use self::pack::{kernel_format, planes};
+pub(crate) use self::pack::{pack_row, packed_row_bytes};
+use crate::backend::{DequantizeOp, GemmOp, QuantMatmulOp, Tensor, Weights};
+use crate::backends::gpu::{Card, GROUP, Launch, Planned, Queue, Route, params};
+use crate::format::Encoding;
+use crate::{DType, QuantFormat, Result};
+
+/// Up to this many tokens each make their own pass over the weights, rather than share a dequantized copy.
+const DOT_TOKENS: usize = 8;
+/// The most scratch memory that a panel of dequantized weights, or the product of a batch of tokens, takes.
+const SCRATCH_BYTES: usize = 64 << 20;
+/// The most tokens in a batch, each of which is a group of a launch.
+const BATCH_TOKENS: usize = 1 << 15;
+/// Items that a thread of a simple kernel takes, since starting a group for each would cost more than its work.
+const ITEMS: usize = 4;
+
+/// Elements from one token to the next.
+fn stride(tensor: Tensor) -> usize {
+    tensor.steps::<2>()[0]
+}
+
+impl Planned for DequantizeOp {
+    type Route = Kernel<DequantizeArgs>;
+
+    fn choose(&self, _: &Card) -> Self::Route {
+        generic::DEQUANTIZE
+    }
+
+    unsafe fn launch(&self, _: &Self::Route, queue: &Queue<'_>) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { dequantize_rows(queue, &self.weights, 0, self.indices, self.y) }
+    }
+}
+
+/// Fills `y`, which is contiguous, with the rows that `indices` name, or else with those from `first_row` on.
+unsafe fn dequantize_rows(
+    queue: &Queue<'_>,
+    weights: &Weights,
+    first_row: usize,
+    indices: Option<Tensor>,
+    y: Tensor,
+) -> Result<()> {
+    let (count, octets) = (y.len() / weights.cols, weights.cols.div_ceil(8));
+    let args = params! { DequantizeArgs {
+        weights: weights.memory, layout: planes(weights.format, weights.rows, weights.cols),
+        format: kernel_format(weights.format), first_row, indices, index_type: indices.map_or(DType::I32, |it| it.dtype),
+        count, octets, y, dtype: y.dtype, fault: queue.call.fault(),
+        whole: weights.cols.is_multiple_of(8) && queue.card.is_aligned(y.memory, 16),
+    } };
+    // SAFETY: the kernel checks each row's number, and writes only `y`'s elements.
+    unsafe { queue.launch_each(generic::DEQUANTIZE, threads_for(queue, count * octets), &args) }
+}
+
+/// Threads for `items`: one each until the device is full.
+fn threads_for(queue: &Queue<'_>, items: usize) -> usize {
+    items.div_ceil(ITEMS).max(items.min(queue.card.multiprocessors as usize * 2048))
+}
+
+pub(crate) enum MatmulRoute {
+    Matvec(Kernel<MatvecOneArgs>, Launch),
+    Mma {
+        stage: Kernel<StageArgs>,
+        product: Kernel<StageArgs>,
+        launch: Launch,
+    },
+    /// A pass over the weights for each token.
+    Dots,
+    /// The device's GEMM, on panels of dequantized weights unless they are plain floats.
+    Gemm,
+}
+
+impl Route for MatmulRoute {
+    fn kernel(&self) -> Entry {
+        match self {
+            Self::Matvec(kernel, _) => kernel.entry,
+            Self::Mma { product, .. } => product.entry,
+            Self::Dots => generic::QUANT_DOT.entry,
+            Self::Gemm => generic::QUANT_PREPARE.entry,
+        }
+    }
+
+    fn group(&self) -> u32 {
+        if let Self::Matvec(_, launch) = self { launch.group } else { 1 }
+    }
+}
+
+impl Planned for QuantMatmulOp {
+    type Route = MatmulRoute;
+
+    fn choose(&self, card: &Card) -> MatmulRoute {
+        // A vendor's GEMM reads 16-bit weights once, as they are, for any number of tokens.
+        let is_direct =
+            matches!(self.weights.format, QuantFormat::F16 | QuantFormat::BF16) && narrow_type(self, card).is_some();
+        let most_for_dots = if is_direct { MATVEC_TOKENS } else { DOT_TOKENS };
+        let generic = if self.x.dims::<2>()[0] > most_for_dots { MatmulRoute::Gemm } else { MatmulRoute::Dots };
+        tuned::choose(self, card).unwrap_or(generic)
+    }
+
+    unsafe fn launch(&self, route: &MatmulRoute, queue: &Queue<'_>) -> Result<()> {
+        // SAFETY: passed on to the caller. The route has checked the alignment, and that the tokens fit shared memory.
+        unsafe {
+            match *route {
+                MatmulRoute::Matvec(kernel, launch) => {
+                    queue.launch(kernel, &launch, &MatvecOneArgs { args: tuned::matmul(self) })
+                }
+                MatmulRoute::Mma { stage, product, launch } => {
+                    tuned::launch_mma(self, [stage, product], &launch, queue)
+                }
+                MatmulRoute::Dots => in_steps(queue, self, false),
+                MatmulRoute::Gemm => in_steps(queue, self, true),
+            }
+        }
+    }
+}
+
+/// Prepares a batch of tokens, multiplies it, and finishes it.
+unsafe fn in_steps(queue: &Queue<'_>, op: &QuantMatmulOp, takes_gemm: bool) -> Result<()> {
+    let (weights, [tokens, cols]) = (&op.weights, op.x.dims());
+    let narrow = narrow_type(op, &queue.card).filter(|_| takes_gemm && queue.call.stream().blas().is_some());
+    let staged_type = narrow.unwrap_or(DType::F32);
+    let batch = (SCRATCH_BYTES / 4 / weights.rows.max(cols)).clamp(DOT_TOKENS, BATCH_TOKENS).min(tokens);
+    let staged = queue.call.scratch_tensor(staged_type, &[batch, cols.next_multiple_of(8)])?;
+    let product = queue.call.scratch_tensor(DType::F32, &[batch, weights.rows])?;
+    let factors = queue.call.scratch_tensor(DType::F32, &[batch])?;
+    let mut panel = None;
+
+    for first in (0..tokens).step_by(batch) {
+        let count = batch.min(tokens - first);
+        let part = |tensor: Tensor| tensor.narrow(0, first, count);
+        let (x, y, residual) = (part(op.x)?, part(op.y)?, op.residual.map(part).transpose()?);
+        let (staged, product) = (staged.narrow(0, 0, count)?, product.narrow(0, 0, count)?);
+        // A token's two passes are chains of dependent loads, which a large group keeps short.
+        let group = queue.group(generic::QUANT_PREPARE, if queue.card.tuned { STAGE_GROUP as u32 } else { GROUP })?;
+        let prepare = params! { QuantPrepareArgs {
+            x, dtype: x.dtype, stride: stride(x), cols, norm: op.norm, eps: op.eps, staged, staged_type,
+            padded: staged.shape()[1], factors,
+        } };
+        let finish = params! { QuantFinishArgs {
+            product, factors, tokens: count, width: y.shape()[1], swiglu: op.swiglu, residual,
+            residual_stride: residual.map_or(0, stride), y, dtype: y.dtype, stride: stride(y),
+        } };
+        // SAFETY: the scratch tensors hold `count` tokens each, and the rest are those tokens' rows of the op's.
+        unsafe {
+            queue.launch(generic::QUANT_PREPARE, &Launch::new([count as u32, 1, 1], group), &prepare)?;
+            if takes_gemm {
+                by_gemm(queue, weights, staged.narrow(1, 0, cols)?, product, &mut panel)?;
+            } else {
+                by_dots(queue, weights, staged, product)?;
+            }
+            queue.launch_each(generic::QUANT_FINISH, threads_for(queue, y.len()), &finish)?;
+        }
+    }
+    Ok(())
+}
+
+/// The 16-bit type of a GEMM's inputs, where the op allows that and a vendor's library would gain by it.
+fn narrow_type(op: &QuantMatmulOp, card: &Card) -> Option<DType> {
+    let has_bf16 = card.is_cuda_from(80) || !card.is_cuda_from(0);
+    match op.weights.format {
+        _ if op.precise || card.is_opencl() => None,
+        QuantFormat::F16 => Some(DType::F16),
+        QuantFormat::F32 => None,
+        // Not f16, whose range a dequantized weight may exceed.
+        _ => has_bf16.then_some(DType::BF16),
+    }
+}
+
+/// `product = staged · Wᵀ`, for padded f32 tokens.
+unsafe fn by_dots(queue: &Queue<'_>, weights: &Weights, staged: Tensor, product: Tensor) -> Result<()> {
+    let group = queue.group(generic::QUANT_DOT, GROUP)?;
+    let width = (weights.cols.div_ceil(8 * ITEMS).next_power_of_two()).min(group as usize);
+    let (layout, teams) = (planes(weights.format, weights.rows, weights.cols), group as usize / width);
+    let most_rows = teams * queue.card.max_groups[0] as usize;
+    for first in (0..weights.rows).step_by(most_rows) {
+        let groups = most_rows.min(weights.rows - first).div_ceil(teams);
+        let launch = Launch::new([groups as u32, product.shape()[0] as u32, 1], group);
+        let args = params! { QuantDotArgs {
+            weights: weights.memory, layout, format: kernel_format(weights.format), first_row: first, width: width as u32,
+            staged, product,
+        } };
+        // SAFETY: the kernel skips rows past the last.
+        unsafe { queue.launch(generic::QUANT_DOT, &launch, &args)? };
+    }
+    Ok(())
+}
+
+/// `product = staged · Wᵀ`, through `panel` unless the weights have the tokens' type already.
+unsafe fn by_gemm(
+    queue: &Queue<'_>,
+    weights: &Weights,
+    staged: Tensor,
+    product: Tensor,
+    panel: &mut Option<Tensor>,
+) -> Result<()> {
+    let (Weights { rows, cols, .. }, dtype) = (*weights, staged.dtype);
+    let multiply = |b: Tensor, c: Tensor| {
+        let [a, b, c] = [staged, b.t(), c].map(|tensor| tensor.with_rank(4));
+        // SAFETY: the three fit each other, and `c` is scratch memory.
+        unsafe { queue.call.run(&mut GemmOp { alpha: 1.0, beta: 0.0, tf32: false, a, b, c }.into()) }
+    };
+    if matches!(weights.format.encoding(), Encoding::Plain(own) if own == dtype) {
+        let strides = [weights.row_bytes / dtype.size(), 1];
+        return multiply(Tensor::strided(weights.memory, dtype, &[rows, cols], &strides)?, product);
+    }
+    let panels = (rows * cols * dtype.size()).div_ceil(SCRATCH_BYTES);
+    let panel_rows = rows.div_ceil(panels).next_multiple_of(8).min(rows);
+    let panel = match *panel {
+        Some(panel) => panel,
+        None => {
+            // Large panels all take a block of one size, so that the pool does not keep one for each matrix.
+            let bytes = panel_rows * cols * dtype.size();
+            let memory =
+                queue.call.scratch(if bytes > SCRATCH_BYTES / 4 { bytes.max(SCRATCH_BYTES) } else { bytes })?;
+            *panel.insert(Tensor::contiguous(memory, dtype, &[panel_rows, cols])?)
+        }
+    };
+    for first in (0..rows).step_by(panel_rows) {
+        let panel = panel.narrow(0, 0, panel_rows.min(rows - first))?;
+        // SAFETY: the panel is contiguous scratch memory.
+        unsafe { dequantize_rows(queue, weights, first, None, panel)? };
+        multiply(panel, product.narrow(1, first, panel.shape()[0])?)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,179 @@
+//! Pins the route of real models' shapes on each kind of card, in `routes.txt`. `GRAL_BLESS=1` rewrites that file.
+
+use gral_kernels::Architecture::{self, Amd, Cuda, OpenCl};
+
+use super::{Visitor, dispatch};
+use crate::DType::{self, BF16, F16, F32, I32};
+use crate::backend::*;
+use crate::backends::gpu::{Card, Limits, Planned, Route, quant};
+use crate::{Binary, PoolMode, QuantFormat, Reduce, Unary};
+
+fn card(architecture: Architecture, warp: u32, multiprocessors: u32, shared_kib: usize, cache_mib: usize) -> Card {
+    let (max_shared_bytes, cache_bytes) = (shared_kib << 10, cache_mib << 20);
+    let max_groups = [u32::MAX / 1024, 65_535, 65_535];
+    let limits =
+        Limits { architecture, warp, multiprocessors, max_group: 1024, max_groups, max_shared_bytes, cache_bytes };
+    Card { limits, tuned: architecture != OpenCl }
+}
+
+/// A T4, an RTX 3090, an H200, an RTX 5090, an MI300X, an RX 9070 XT, and the H200 through OpenCL.
+fn cards() -> [(&'static str, Card); 7] {
+    [
+        ("7.5", card(Cuda(75), 32, 40, 64, 4)),
+        ("8.6", card(Cuda(86), 32, 82, 99, 6)),
+        ("9.0", card(Cuda(90), 32, 132, 227, 60)),
+        ("12.0", card(Cuda(120), 32, 170, 99, 96)),
+        ("gfx942", card(Amd(0x942), 64, 304, 64, 4)),
+        ("gfx1201", card(Amd(0x1201), 32, 32, 64, 8)),
+        ("opencl", card(OpenCl, 32, 132, 48, 4)),
+    ]
+}
+
+const ALIGNED: Memory = Memory { handle: 1 << 20, offset: 0 };
+
+fn tensor(dtype: DType, shape: &[usize]) -> Tensor {
+    Tensor::contiguous(ALIGNED, dtype, shape).unwrap()
+}
+
+fn add_bias(dtype: DType, rows: usize, len: usize) -> Op {
+    let y = tensor(dtype, &[rows, len]);
+    let b = Input::Tensor(tensor(dtype, &[len]).broadcast(&[rows, len]).unwrap());
+    BinaryOp { function: Binary::Add, a: Input::Tensor(y), b, y }.into()
+}
+
+fn norm(centered: bool, dtype: DType, rows: usize, len: usize) -> Op {
+    let x = tensor(dtype, &[rows, len]);
+    NormOp::plain(centered, 1e-5, x, tensor(dtype, &[len]), x).into()
+}
+
+fn softmax(dtype: DType, outer: usize, len: usize) -> Op {
+    let x = tensor(dtype, &[outer, len]);
+    SoftmaxOp { log: false, scale: 1.0, axis: Axis { outer, len, inner: 1 }, x, y: x }.into()
+}
+
+fn reduce(function: Reduce, dtype: DType, [outer, len, inner]: [usize; 3]) -> Op {
+    let (x, y) = (tensor(dtype, &[outer, len, inner]), if function == Reduce::ArgMax { I32 } else { dtype });
+    ReduceOp { function, axis: Axis { outer, len, inner }, x, y: tensor(y, &[outer, inner]) }.into()
+}
+
+fn embed(dtype: DType, len: usize, inner: usize) -> Op {
+    let (x, indices, y) = (tensor(dtype, &[len, inner]), tensor(I32, &[512]), tensor(dtype, &[512, inner]));
+    IndexSelectOp { axis: Axis { outer: 1, len, inner }, x, indices, y }.into()
+}
+
+fn project(format: QuantFormat, tokens: usize, [rows, cols]: [usize; 2]) -> Op {
+    let weights = Weights { memory: ALIGNED, format, rows, cols, row_bytes: quant::packed_row_bytes(format, cols) };
+    let (x, y) = (tensor(BF16, &[tokens, cols]), tensor(BF16, &[tokens, rows]));
+    QuantMatmulOp { weights, precise: false, swiglu: false, eps: 0.0, x, norm: None, residual: None, y }.into()
+}
+
+fn attend(dtype: DType, [batch, tokens, keys]: [usize; 3], [heads, kv_heads, dim]: [usize; 3]) -> Op {
+    let (q, k) = (tensor(dtype, &[batch, tokens, heads, dim]), tensor(dtype, &[batch, keys, kv_heads, dim]));
+    AttentionOp { scale: 1.0, causal: true, q, k, v: k, lengths: None, mask: None, y: q }.into()
+}
+
+fn convolve(channels: usize, side: usize, size: usize, groups: usize) -> Op {
+    let window = Window { size: [size; 2], pads: [size / 2; 2], strides: [1; 2], dilations: [1; 2] };
+    let (x, w) = (tensor(F32, &[64, channels, side, side]), tensor(F32, &[channels, channels / groups, size, size]));
+    let convolution = Convolution { window, groups, tf32: false, search: false };
+    ConvOp { convolution, relu: false, x, w, bias: None, residual: None, y: x }.into()
+}
+
+fn pool(mode: PoolMode, [side, pooled]: [usize; 2], size: usize) -> Op {
+    let window = Window { size: [size; 2], pads: [0; 2], strides: [2; 2], dilations: [1; 2] };
+    PoolOp { mode, window, x: tensor(F32, &[64, 64, side, side]), y: tensor(F32, &[64, 64, pooled, pooled]) }.into()
+}
+
+fn rows() -> Vec<(&'static str, Op)> {
+    let (hidden, image) = (tensor(BF16, &[8192 * 3072]), tensor(F16, &[64, 256, 56 * 56]));
+    let (up, down, q4) = ([28_672, 4096], [4096, 14_336], QuantFormat::Q4K);
+    vec![
+        ("GPT-2: GELU", UnaryOp { function: Unary::GeluTanh, x: hidden, y: hidden }.into()),
+        ("GPT-2: a bias", add_bias(BF16, 8192, 2304)),
+        ("BERT: the bias of 30,522 logits", add_bias(F16, 512, 30_522)),
+        ("ResNet-50: to channels last", CopyOp { x: image.t(), y: tensor(F16, &[64, 56 * 56, 256]) }.into()),
+        ("Llama 3 8B: RMS norm", norm(false, BF16, 4096, 4096)),
+        ("Llama 3 70B: RMS norm in f32", norm(false, F32, 4096, 8192)),
+        ("Qwen3: the norm of a head", norm(false, BF16, 131_072, 128)),
+        ("BERT: layer norm", norm(true, F32, 4096, 768)),
+        ("Stable Diffusion: group norm", norm(true, F16, 64, 40_960)),
+        ("Llama 3: softmax of the logits", softmax(F32, 64, 128_256)),
+        ("GPT-2: softmax of the logits", softmax(BF16, 8192, 50_257)),
+        ("GPT-2: softmax of the scores", softmax(BF16, 98_304, 1024)),
+        ("ViT: softmax of the scores", softmax(F16, 151_296, 197)),
+        ("Mixtral: softmax of the router", softmax(F32, 4096, 8)),
+        ("GPT-2: argmax of the logits", reduce(Reduce::ArgMax, F16, [64, 50_257, 1])),
+        ("GPT-2: the gradient of a bias", reduce(Reduce::Sum, BF16, [1, 8192, 3072])),
+        ("Qwen3-MoE: the sum of 8 experts", reduce(Reduce::Sum, BF16, [4096, 8, 2048])),
+        ("Llama 3 8B: embeddings in f32", embed(F32, 128_256, 4096)),
+        ("GPT-2: embeddings", embed(BF16, 50_257, 768)),
+        ("Llama 3 8B Q4_K: 1 token", project(q4, 1, up)),
+        ("Llama 3 8B Q4_K: 4 tokens", project(q4, 4, up)),
+        ("Llama 3 8B Q4_K: 8 tokens", project(q4, 8, up)),
+        ("Llama 3 8B Q4_K: 16 tokens", project(q4, 16, up)),
+        ("Llama 3 8B Q4_K: 64 tokens, down", project(q4, 64, down)),
+        ("Llama 3 8B Q4_K: 512 tokens", project(q4, 512, up)),
+        ("Llama 3 8B Q6_K: 1 token, down", project(QuantFormat::Q6K, 1, down)),
+        ("Llama 3 8B F16: 1 token", project(QuantFormat::F16, 1, up)),
+        ("Llama 3 8B F16: 512 tokens", project(QuantFormat::F16, 512, up)),
+        ("Llama 3 8B: decoding", attend(F16, [16, 1, 4096], [32, 8, 128])),
+        ("Llama 3 8B: prefill", attend(F16, [1, 4096, 4096], [32, 8, 128])),
+        ("Gemma 2: prefill", attend(BF16, [2, 4096, 4096], [16, 8, 256])),
+        ("GPT-2: prefill", attend(BF16, [8, 1024, 1024], [12, 12, 64])),
+        ("MiniLM: attention in f32", attend(F32, [32, 128, 128], [12, 12, 32])),
+        ("ResNet-18: a convolution, with no library", convolve(128, 28, 3, 1)),
+        ("ConvNeXt: a depthwise convolution, with no library", convolve(192, 28, 7, 192)),
+        ("ResNet-18: max pooling", pool(PoolMode::Max, [113, 56], 3)),
+        ("ResNet-18: the global average", pool(PoolMode::AverageIncludePad, [7, 1], 7)),
+    ]
+}
+
+struct Name<'a>(&'a Card);
+
+impl Visitor for Name<'_> {
+    type Output = &'static str;
+
+    fn visit(self, work: &impl Planned) -> &'static str {
+        let route = work.choose(self.0);
+        assert!(route.kernel().module.target_for(self.0.architecture).is_some(), "{}", route.kernel().label);
+        assert!(route.group() <= self.0.max_group, "{}", route.kernel().label);
+        route.kernel().label
+    }
+}
+
+#[test]
+fn real_models_take_the_routes_of_the_table() {
+    let mut table = String::new();
+    for (name, op) in rows() {
+        let mut routes: Vec<(&str, String)> = Vec::new();
+        for (card_name, card) in cards() {
+            let route = dispatch(&op, &card, Name(&card)).unwrap();
+            match routes.iter_mut().find(|(known, _)| *known == route) {
+                Some((_, cards)) => *cards += &format!(" {card_name}"),
+                None => routes.push((route, card_name.into())),
+            }
+        }
+        for (line, (route, cards)) in routes.iter().enumerate() {
+            let cards = if routes.len() == 1 { "all" } else { cards };
+            table += &format!("{:52}{route:42}{cards}\n", if line == 0 { name } else { "" });
+        }
+    }
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/src/backends/gpu/families/routes.txt");
+    if std::env::var_os("GRAL_BLESS").is_some() {
+        std::fs::write(path, &table).unwrap();
+    }
+    let pinned = std::fs::read_to_string(path).unwrap();
+    assert!(pinned.lines().eq(table.lines()), "the routes are now:\n{table}");
+}
+
+/// What `Queue::run` relies on when a driver allows a kernel only small groups.
+#[test]
+fn every_route_keeps_to_a_card_with_small_groups() {
+    for (max_group, (_, op)) in
+        [1, 8, 48, 192].into_iter().flat_map(|group| rows().into_iter().map(move |row| (group, row)))
+    {
+        let mut card = card(OpenCl, 32, 4, 32, 1);
+        card.limits.max_group = max_group;
+        assert!(dispatch(&op, &card, Name(&card)).is_some());
+    }
+}

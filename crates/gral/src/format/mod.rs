@@ -1,0 +1,73 @@
+//! The formats of weight matrices, from their records in `gral_kernels::quant_formats`.
+
+// A build with no backend only names the formats.
+#![cfg_attr(not(any(feature = "cpu", feature = "gpu-kernels")), allow(dead_code))]
+
+mod unpack;
+
+pub(crate) use gral_kernels::families::quant::{SUPER_VALUES, Scales};
+
+use crate::DType;
+
+/// The most bytes that the scales of [`SUPER_VALUES`] values take.
+pub(crate) const MOST_SCALE_BYTES: usize = 32;
+
+/// Turns the blocks of up to [`SUPER_VALUES`] values into an unsigned code for each, and their scales:
+///
+/// | Kind | Bytes |
+/// |---|---|
+/// | `F16`, `F32` | One float for each 32 values |
+/// | `WithMinimums` | An f16 factor of the scales and one of the minimums, then eight bytes of each |
+/// | `Bytes` | Sixteen signed bytes, then their f16 factor |
+///
+/// A value is `scale · code − minimum`. Without minimums, half the codes' range is first taken from the code.
+pub(crate) type Unpack = fn(QuantFormat, &[u8], &mut [u8; SUPER_VALUES], &mut [u8]);
+
+/// What a format's bytes are.
+#[derive(Clone, Copy)]
+pub(crate) enum Encoding {
+    Plain(DType),
+    Blocks { bits: u32, scales: Scales, unpack: Unpack },
+}
+
+macro_rules! formats {
+    ($($(#[$doc:meta])* $variant:ident $name:literal $values:literal in $bytes:literal $kind:ident $details:tt;)*) => {
+        /// How the bytes of a weight matrix stand for its values. Rows are whole blocks, and follow each other.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum QuantFormat {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl QuantFormat {
+            /// Every format. Later releases add to its end.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// Values in a block. A row's length is a multiple of this.
+            pub const fn block_values(self) -> usize {
+                match self { $(Self::$variant => $values),* }
+            }
+
+            /// Bytes in a block.
+            pub const fn block_bytes(self) -> usize {
+                match self { $(Self::$variant => $bytes),* }
+            }
+
+            /// The format's name in lower case, as case files spell it.
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name),* }
+            }
+
+            #[inline]
+            pub(crate) const fn encoding(self) -> Encoding {
+                match self { $(Self::$variant => formats!($kind $details)),* }
+            }
+        }
+    };
+    (Plain($dtype:ident)) => { Encoding::Plain(DType::$dtype) };
+    (Blocks($bits:literal, $scales:ident, $unpack:ident)) => {
+        Encoding::Blocks { bits: $bits, scales: Scales::$scales, unpack: unpack::$unpack }
+    };
+}
+
+gral_kernels::quant_formats!(formats);

@@ -1,0 +1,4 @@
+[
+    variant("epilogue", "epilogue.h", "").on(CUDA_AND_AMD),
+    variant("winograd", "winograd.h", ""),
+]

@@ -1,0 +1,5 @@
+[
+    variant("quads", "quads.h", ""),
+    variant("strided", "strided.h", ""),
+    variant("transpose", "transpose.h", ""),
+]

@@ -1,0 +1,104 @@
+// RMS and layer norm, with their optional sums. A team takes a row, or a segment of a long one.
+//
+// It goes through the row once for the statistics, and back again to write. The last tile stays in registers, so a row
+// of one tile is read once.
+
+#include "moments.h"
+
+// Where there are registers to spare, the weight is read beside the row. OpenCL sets no bound on registers.
+#if ONE_TILE && VALUES <= 16 && !defined(RESIDENT) && !defined(GRAL_OPENCL)
+#define EARLY_WEIGHT
+#endif
+
+GRAL_FN void load_sum(const GRAL_GLOBAL u8* x, const GRAL_GLOBAL u8* before, Norm op, Part part, Tile tile,
+                      float* values) {
+    // The forms that loop over tiles have no registers to spare for the hint.
+    u32 evicts_last = ONE_TILE && part.evicts_last;
+    Raw raw = fetch_hinted(x, part.slice * op.x_stride, part, tile, evicts_last);
+    if (before) {
+        float more[VALUES];
+        decode(fetch_hinted(before, part.slice * op.before_stride, part, tile, evicts_last), part, more);
+        decode(raw, part, values);
+        GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) values[i] += more[i];
+    } else {
+        decode(raw, part, values);
+    }
+}
+
+#define COMBINE(raw, operator)                                                     \
+    {                                                                              \
+        float others[VALUES];                                                      \
+        decode(raw, part, others);                                                 \
+        GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) values[i] operator others[i]; \
+    }
+
+TILE_KERNEL(normalize_rows)(GRAL_BUFFER(u8, y), GRAL_BUFFER(u8, sum), GRAL_BUFFER(float, means),
+                            GRAL_BUFFER(float, scales), GRAL_BUFFER(const u8, x), GRAL_BUFFER(const u8, before),
+                            GRAL_BUFFER(const u8, after), GRAL_BUFFER(const u8, weight), GRAL_BUFFER(const u8, bias),
+                            GRAL_BUFFER(Segment, segments), Norm op, Slices slices) {
+    GRAL_START();
+    GRAL_BIND(u8, y);
+    GRAL_BIND(u8, sum);
+    GRAL_BIND(float, means);
+    GRAL_BIND(float, scales);
+    GRAL_BIND(const u8, x);
+    GRAL_BIND(const u8, before);
+    GRAL_BIND(const u8, after);
+    GRAL_BIND(const u8, weight);
+    GRAL_BIND(const u8, bias);
+    GRAL_BIND(Segment, segments);
+    PART_SCRATCH(scratch);
+    if (ONE_TILE) op.phase = WHOLE;
+    Part part = find_part(slices);
+    u32 x_start[2], before_start[2], finds_pivot = op.centered && part.is_real && op.phase != FINISH;
+    fetch_start(x_start, x, op.x_stride, slices.len, part, finds_pivot);
+    fetch_start(before_start, before, op.before_stride, slices.len, part, finds_pivot && before);
+#ifdef EARLY_WEIGHT
+    Raw weights = fetch(weight, 0, part, tile_at(part, 0));
+#endif
+    Moments moments = {0.0f, 0.0f, 0.0f};
+    float values[VALUES], pivot = 0;
+    u64 start = first_start(part, op.phase);
+    GRAL_NO_UNROLL for (;; start += tile_len(part)) {
+        Tile tile = tile_at(part, start);
+        load_sum(x, before, op, part, tile, values);
+        if (op.centered) pivot = pivot_of(x_start, before_start, part.type);
+        if (op.phase != FINISH) moments = add_tile(moments, values, tile, pivot, op.centered);
+        if (is_last_tile(part, start)) break;
+    }
+    if (op.phase == FINISH) {
+        FOR_EACH_SEGMENT(segment) moments = merge(moments, segments[result_of(part, segment)].moments);
+        if (part.is_real) pivot = segments[part.result].pivot;
+    }
+    float len = (float)(op.phase == MEASURE ? part.len : slices.len);
+    moments = merge_team(moments, len, op.centered, part, scratch);
+    if (op.phase == MEASURE) {
+        Segment measured = {moments, pivot};
+        if (is_leader(part)) segments[part.result] = measured;
+        return;
+    }
+
+    float mean = pivot + moments.mean, scale = rsqrtf(gral_fast_divide(moments.squares, len) + op.eps);
+    // What rounding took from the mean, which matters where the values differ by little more than that.
+    float shift = -((pivot - mean) + moments.mean) * scale;
+    if (is_leader(part) && part.segment == 0) {
+        if (means) means[part.slice] = mean;
+        if (scales) scales[part.slice] = scale;
+    }
+    GRAL_NO_UNROLL for (;;) {
+        Tile tile = tile_at(part, start);
+        if (sum) put(sum, part.slice * op.sum_stride, part, tile, encode(values, part));
+        GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) values[i] = fmaf(values[i] - mean, scale, shift);
+#ifdef EARLY_WEIGHT
+        COMBINE(weights, *=)
+#else
+        COMBINE(fetch(weight, 0, part, tile), *=)
+#endif
+        if (bias) COMBINE(fetch(bias, 0, part, tile), +=)
+        if (after) COMBINE(fetch(after, part.slice * op.after_stride, part, tile), +=)
+        put(y, part.slice * op.y_stride, part, tile, encode(values, part));
+        if (start == 0) break;
+        start -= tile_len(part);
+        load_sum(x, before, op, part, tile_at(part, start), values);
+    }
+}

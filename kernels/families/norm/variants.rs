@@ -1,0 +1,8 @@
+[
+    variant("aligned", "tiled.h", "ONE_TILE=1 VALUES=16/32/32").for_types("TYPE", FLOATS),
+    // A layer norm waits twice for its team, so it gains more from few registers than it loses by reading the weight late.
+    variant("few_registers", "tiled.h", "ONE_TILE=1 VALUES=16 MAX_GROUP=640 RESIDENT=2").for_types("TYPE", &["f32"]),
+    // The groups of OpenCL hold 4,096 f32 values, and the rows of Llama's larger models are longer.
+    variant("long", "tiled.h", "VALUES=16 MAX_GROUP=256 RESIDENT=4").for_types("TYPE", &["f32"]),
+    variant("generic", "tiled.h", "VALUES=16"),
+]

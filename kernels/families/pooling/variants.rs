@@ -1,0 +1,3 @@
+[
+    variant("generic", "generic.h", ""),
+]

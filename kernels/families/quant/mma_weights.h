@@ -1,0 +1,146 @@
+// How a lane brings weights in FORMAT from memory to tensor cores, through its own registers alone.
+
+#include "mma_tokens.h"
+#include "mma/sm80.h"
+
+GRAL_FN u32 pair_of(float value) { return gral_floats_to_bf16x2(value, value); }
+
+GRAL_FN u32 pair_fma(u32 a, u32 b, u32 c) {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+    return a;
+}
+
+// Turns a group of numbers into bf16 weights, two at a time, with a mask and one fused multiply-add.
+//
+// A byte alone in 16 bits is already a bf16: the subnormal numbers and those of the lowest exponent are evenly spaced,
+// so it stands for itself times 2^-133. The numbers are made unsigned for that, and the addition takes the offset away.
+struct decoder {
+    static constexpr u32 BOTH = 0x10001, MINUS_ZERO = 0x8000 * BOTH;
+    static constexpr u32 MINUS_BYTE_128 = 0x8080 * BOTH, SIXTEEN = 0x4180 * BOTH;
+    // Scales that come from an f16 are below 2^23, so GAIN cannot overflow them.
+    static_assert(PLAIN || SCALES != SCALES_F32, "an f32 scale may overflow");
+    static constexpr float GAIN = 0x1p104f;
+    // What comes out for a weight of 1. The price is that results below about 1e-29 lose their precision.
+    static constexpr float ONE = PLAIN ? 1.0f : GAIN * 0x1p-126f * 0x1p-7f;
+
+    const gral_chunk* numbers;
+    quant_side side;
+    // For each half of the group, except that with 4 bits the second step is for the low nibbles.
+    u32 steps[2], zeros[2];
+
+    static __device__ decoder of(const gral_chunk* numbers, quant_side side) {
+        const quant_factors factors = quant_decode_factors(side, FORMAT);
+        decoder made = {numbers, side};
+        GRAL_UNROLL for (u32 i = 0; i < 2; i++) {
+            made.steps[i] = pair_of(factors.scales[i] * GAIN);
+            const u32 bias = QUANT_HAS_BIAS(FORMAT) ? pair_of(factors.bias * ONE) : MINUS_ZERO;
+            // Less 128 of the steps as they were rounded, so that the error is least in the middle of the range.
+            made.zeros[i] = pair_fma(made.steps[i], MINUS_BYTE_128, bias);
+        }
+        if (BITS == 4) made.steps[1] = pair_fma(made.steps[0], SIXTEEN, MINUS_ZERO);
+        return made;
+    }
+
+    // Numbers 0 and 2 of a quad, or with `odd` 1 and 3. Of plain weights, its first or its second two.
+    __device__ u32 pair(u32 quad, u32 odd) const {
+        if (PLAIN) return numbers[quad / 2].words[quad % 2 * 2 + odd];
+        u32 bytes = BITS == 8 ? numbers[quad / 4].words[quad % 4] : numbers[0].words[quad / 2];
+        if (BITS == 5 || BITS == 6) {
+            // The high nibbles of the first and the low ones of the second. The mask below drops the stray bits.
+            bytes = quad % 2 ? bytes << 4 : bytes;
+            asm("lop3.b32 %0, %0, %1, 0xF0F0F0F0, 0xE4;" : "+r"(bytes) : "r"(quant_extras_of(side, FORMAT, quad)));
+        }
+        const u32 low = BITS == 4 ? quad % 2 : 0, half = BITS == 6 ? quad / 4 : 0;
+        const u32 mask = (0xFF00 >> GRAL_MIN(BITS, 8) & 0xFF) >> 4 * low, sign = 0x80 >> 4 * low;
+        bytes >>= 8 * odd;
+        // (bytes & mask) ^ sign, which the compiler would make two instructions.
+        asm("lop3.b32 %0, %0, %1, %2, 0x6A;" : "+r"(bytes) : "r"(mask * BOTH), "r"(sign * BOTH));
+        return pair_fma(bytes, steps[low + half], zeros[half]);
+    }
+};
+
+// A lane's share of one step of a row.
+struct row_in_flight {
+    gral_chunk numbers[PLAIN ? 4 : 2];
+    // With two groups, `side.scale` has the scales of both, and `more` the second one's extras.
+    quant_side side;
+    u32 more[2];
+
+    // Zeros past the row's end: an infinity that stayed from an earlier step would make a NaN there.
+    __device__ void fetch_plain(const u8* row, u32 chunk, u32 chunks) {
+        GRAL_UNROLL for (u32 i = 0; i < sizeof(numbers) / 16; i++) {
+            numbers[i] = chunk + 4 * i < chunks ? gral_load_chunk_once(row + 16 * chunk, 4 * i) : gral_chunk{};
+        }
+    }
+
+    __device__ void fetch(const u8* row, const Planes& layout, u32 group, u32 groups) {
+        const u8* first = row + ((u32)layout.numbers + 32 / GROUPS * group);
+        numbers[0] = gral_load_chunk_once(first, 0);
+        if (GROUPS == 1 || QUANT_HAS_SUPERS(FORMAT) || group + 1 < groups) numbers[1] = gral_load_chunk_once(first, 1);
+        side = quant_load_side(row, layout, FORMAT, group, 0);
+        if (GROUPS == 1) return;
+        // These wider loads replace those of one group.
+        side.scale = *(const u32*)(row + ((u32)layout.scales + 2 * group));
+        const u8* extras = row + ((u32)layout.extras + 4 * (BITS - 4) * group);
+        if (BITS == 5) {
+            const gral_u32x2 both = *(const gral_u32x2*)extras;
+            side.extras[0] = both.x, more[0] = both.y;
+        } else if (BITS == 6) {
+            const gral_u32x4 both = *(const gral_u32x4*)extras;
+            side.extras[0] = both.x, side.extras[1] = both.y, more[0] = both.z, more[1] = both.w;
+        }
+    }
+
+    __device__ quant_side side_of(u32 group) const {
+        if (GROUPS == 1) return side;
+        if (group == 0) return {side.super, side.scale & 0xFFFF, {side.extras[0], side.extras[1]}};
+        return {side.super, side.scale >> 16, {more[0], more[1]}};
+    }
+};
+
+// A lane's share of one step of TILES of 8 pairs. A pair is the rows of a fragment that are 8 apart.
+template <u32 TILES> struct step_in_flight {
+    row_in_flight rows[2 * TILES];
+    const u8* starts[2 * TILES];
+
+    __device__ step_in_flight(const Matmul& args, u32 first_pair) : rows{} {
+        GRAL_UNROLL for (u32 i = 0; i < 2 * TILES; i++) {
+            starts[i] = row_of(args, first_pair + i / 2 * 8 + gral_thread() % 32 / 4, i % 2);
+        }
+    }
+
+    // Past the rows' end nothing is loaded: the quantized weights that are here already meet tokens of zeros.
+    __device__ void fetch(const Planes& layout, u32 step) {
+        // The lane's first chunk of plain weights, or its first group of numbers.
+        const u32 first = PLAIN ? 16 * step + gral_thread() % 4 : GROUPS * (4 * step + gral_thread() % 4);
+        const u32 count = (u32)layout.cols / (PLAIN ? 8 : 32);
+        if (!PLAIN && first >= count) return;
+        GRAL_UNROLL for (u32 i = 0; i < 2 * TILES; i++) {
+            if (PLAIN) rows[i].fetch_plain(starts[i], first, count);
+            else rows[i].fetch(starts[i], layout, first, count);
+        }
+    }
+
+    // Adds one of its groups times some tiles of tokens to `sums`. `slab(i)` gives the lane's first chunk of tile i.
+    template <u32 TOKEN_TILES, typename Slab>
+    __device__ void accumulate(u32 group, Slab slab, float (&sums)[TILES][TOKEN_TILES][4]) const {
+        decoder decoders[2 * TILES];
+        GRAL_UNROLL for (u32 i = 0; i < 2 * TILES; i++) {
+            decoders[i] = decoder::of(rows[i].numbers + group, rows[i].side_of(group));
+        }
+        GRAL_UNROLL for (u32 octet = 0; octet < 4; octet++) {
+            gral_chunk tokens[TOKEN_TILES];
+            GRAL_UNROLL for (u32 i = 0; i < TOKEN_TILES; i++) tokens[i] = gral_load_chunk(slab(i), 32 * octet);
+            GRAL_UNROLL for (u32 turn = 0; turn < 2 * TILES; turn++) {
+                const u32 tile = turn % TILES, half = turn / TILES;
+                u32 weights[4];
+                GRAL_UNROLL for (u32 i = 0; i < 4; i++) {
+                    weights[i] = decoders[2 * tile + i % 2].pair(2 * octet + half, i / 2);
+                }
+                GRAL_UNROLL for (u32 i = 0; i < TOKEN_TILES; i++) {
+                    multiply<MMA_TYPE>(sums[tile][i], weights, tokens[i].words + 2 * half);
+                }
+            }
+        }
+    }
+};

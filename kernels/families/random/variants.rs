@@ -1,0 +1,3 @@
+[
+    variant("philox", "philox.h", ""),
+]

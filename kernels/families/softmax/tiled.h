@@ -1,0 +1,95 @@
+// Softmax and its logarithm.
+//
+// A team goes through its part once for the maximum and the sum, and back again to write. The last tile stays in
+// registers, so a part of one tile is read once, and the way back meets first what the cache is likeliest to hold.
+
+#include "exp_sum.h"
+#include "tile.h"
+
+DEFINE_PART_REDUCE(part_max, float, fmaxf)
+
+GRAL_FN void load_signed(const GRAL_GLOBAL u8* x, Part part, Tile tile, Softmax op, float* values) {
+    // With 16-bit floats the arithmetic bounds it, and the choice costs more than it gains.
+    decode(fetch_hinted(x, part.origin, part, tile, LANES == 4 && part.evicts_last), part, values);
+    // Most tiles of a long slice need neither the sign nor padding, which are a quarter of the arithmetic.
+    if (!ONE_TILE && LANES == 8 && op.sign == 1 && is_live(tile, VALUES - 1)) return;
+    GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) values[i] = is_live(tile, i) ? values[i] * op.sign : -GRAL_INFINITY;
+}
+
+GRAL_FN ExpSum add_tile(ExpSum sum, const float* values, Softmax op) {
+    float top = sum.top, powers[VALUES];
+    GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) top = fmaxf(top, values[i]);
+    float base = base_of(top), earlier = sum.total * power_of(sum.top, base, op);
+    if (op.log) {
+        float ties = -1;
+        earlier += power_below(sum.top, top, op, &ties);
+        GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) powers[i] = power_below(values[i], top, op, &ties);
+        sum.total = earlier + sum_of(powers) + ties;
+    } else {
+        GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) powers[i] = power_of(values[i], base, op);
+        sum.total = earlier + sum_of(powers);
+    }
+    sum.top = top;
+    return sum;
+}
+
+GRAL_FN ExpSum merge_team(ExpSum own, Softmax op, Part part, GRAL_LOCAL u64* scratch) {
+    float top = part_max(own.top, part, scratch), total = own.total * power_of(own.top, base_of(top), op), ties = 0;
+    if (op.log) total += power_below(own.top, top, op, &ties);
+    ExpSum all = {top, part_sum(total, part, scratch)};
+    // Without shuffles the device may be a CPU, whose compiler would copy all that follows a barrier under a condition.
+    if (op.log || !GRAL_HAS_SHUFFLES) ties = part_sum(ties, part, scratch);
+    if (op.log) all.total += ties - 1;
+    return all;
+}
+
+#define NORMALIZE_TILE(is_log)                                                                           \
+    {                                                                                                    \
+        float base = base_of(sum.top), closing = closing_of(sum, is_log);                                \
+        GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) values[i] = normalized(values[i], base, closing, op, is_log); \
+    }
+
+TILE_KERNEL(softmax)(GRAL_BUFFER(u8, y), GRAL_BUFFER(const u8, x), GRAL_BUFFER(ExpSum, segments), Softmax op,
+                     Slices slices) {
+    GRAL_START();
+    GRAL_BIND(u8, y);
+    GRAL_BIND(const u8, x);
+    GRAL_BIND(ExpSum, segments);
+    PART_SCRATCH(scratch);
+    if (ONE_TILE) op.phase = WHOLE;
+    Part part = find_part(slices);
+    part = trim_to_chunks(part, x, part.origin);
+    u32 size = GRAL_SIZE(part.type);
+    u32 unaligned_bits = has_unaligned(part) ? (u32)gral_load_bits(x, part.origin + unaligned_in_slice(part), size) : 0;
+    ExpSum sum = {-GRAL_INFINITY, 0.0f};
+    float values[VALUES];
+
+    u64 start = first_start(part, op.phase);
+    GRAL_NO_UNROLL for (;; start += tile_len(part)) {
+        load_signed(x, part, tile_at(part, start), op, values);
+        if (op.phase != FINISH) sum = add_tile(sum, values, op);
+        if (is_last_tile(part, start)) break;
+    }
+    ExpSum unaligned = {gral_decode(unaligned_bits, part.type) * op.sign, op.log ? 0.0f : 1.0f};
+    if (op.phase != FINISH && has_unaligned(part)) sum = merge(sum, unaligned, op);
+    if (op.phase == FINISH) {
+        FOR_EACH_SEGMENT(segment) sum = merge(sum, segments[result_of(part, segment)], op);
+    }
+    sum = merge_team(sum, op, part, scratch);
+
+    if (op.phase == MEASURE) {
+        if (is_leader(part)) segments[part.result] = sum;
+        return;
+    }
+    if (has_unaligned(part)) {
+        float result = normalized(unaligned.top, base_of(sum.top), closing_of(sum, op.log), op, op.log);
+        store_unaligned(y, part.origin, part, result);
+    }
+    GRAL_NO_UNROLL for (;;) {
+        if (op.log) NORMALIZE_TILE(1) else NORMALIZE_TILE(0)
+        put(y, part.origin, part, tile_at(part, start), encode(values, part));
+        if (start == 0) break;
+        start -= tile_len(part);
+        load_signed(x, part, tile_at(part, start), op, values);
+    }
+}

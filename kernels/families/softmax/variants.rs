@@ -1,0 +1,11 @@
+[
+    variant("aligned", "tiled.h", "ONE_TILE=1 VALUES=16/32/32").for_types("TYPE", FLOATS),
+    // Rows of any length, such as the scores of an odd count of keys, or a vocabulary on a card with no clusters.
+    variant("unaligned", "tiled.h", "UNALIGNED=1 VALUES=32").for_types("TYPE", FLOATS),
+    variant("generic", "tiled.h", "VALUES=32"),
+    variant("columns", "tiled.h", "COLUMNS=1 VALUES=32 MAX_GROUP=256 RESIDENT=4"),
+    variant("staged", "staged.h", ""),
+    variant("cluster", "cluster.h", "UNALIGNED=1 VALUES=16 MAX_GROUP=256 RESIDENT=4")
+        .for_types("TYPE", FLOATS)
+        .on(&[CudaFrom(90)]),
+]

@@ -1,0 +1,61 @@
+//! The one table of element types, and the one record of each weight format.
+//!
+//! Each macro hands its rows to another, so that gral's enums, the CPU, the GPU's packer, the kernels and the plugin
+//! header all come from them. A row's place is its code in kernels and plugins, so a new one goes last.
+
+/// Calls `$then!` with each element type: its name, its Rust type, its bytes, and `Float` or `Int`.
+#[macro_export]
+macro_rules! element_types {
+    ($then:ident) => {
+        $then! {
+            /// IEEE single precision.
+            F32 f32 4 Float;
+            /// IEEE half precision.
+            F16 f16 2 Float;
+            /// bfloat16.
+            BF16 bf16 2 Float;
+            /// An unsigned byte, which also serves as a boolean.
+            U8 u8 1 Int;
+            /// An unsigned 32-bit integer.
+            U32 u32 4 Int;
+            /// A signed 32-bit integer.
+            I32 i32 4 Int;
+            /// A signed 64-bit integer.
+            I64 i64 8 Int;
+        }
+    };
+}
+
+/// Calls `$then!` with each weight format: its name, its name in case files, and a block's values and bytes. Then come
+/// either the type of its plain floats, or the bits of a number, the kind of scale (`Scales` in `families/quant`), and
+/// the function of gral that takes a block apart.
+#[macro_export]
+macro_rules! quant_formats {
+    ($then:ident) => {
+        $then! {
+            /// GGUF's Q4_0: 32 values in 18 bytes.
+            Q4_0 "q4_0" 32 in 18 Blocks(4, F16, scale_and_nibbles);
+            /// GGUF's Q5_0: 32 values in 22 bytes.
+            Q5_0 "q5_0" 32 in 22 Blocks(5, F16, scale_and_nibbles);
+            /// GGUF's Q8_0: 32 values in 34 bytes.
+            Q8_0 "q8_0" 32 in 34 Blocks(8, F16, scale_and_bytes);
+            /// GGUF's Q4_K: 256 values in 144 bytes.
+            Q4K "q4_k" 256 in 144 Blocks(4, WithMinimums, with_minimums);
+            /// GGUF's Q5_K: 256 values in 176 bytes.
+            Q5K "q5_k" 256 in 176 Blocks(5, WithMinimums, with_minimums);
+            /// GGUF's Q6_K: 256 values in 210 bytes.
+            Q6K "q6_k" 256 in 210 Blocks(6, Bytes, six_bits);
+            /// Q4_0 with all f16 scales first, then zeros up to a multiple of 16 bytes, then each block's 16 data
+            /// bytes. Backends never see it: it is uploaded as Q4_0.
+            Q4_0Split "q4_0_split" 32 in 18 Blocks(4, F16, scale_and_nibbles);
+            /// 32 values in 36 bytes: an f32 scale, then 32 signed bytes.
+            Q8_0F32 "q8_0_f32" 32 in 36 Blocks(8, F32, scale_and_bytes);
+            /// Plain f32 values.
+            F32 "f32" 1 in 4 Plain(F32);
+            /// Plain f16 values.
+            F16 "f16" 1 in 2 Plain(F16);
+            /// Plain bf16 values.
+            BF16 "bf16" 1 in 2 Plain(BF16);
+        }
+    };
+}

@@ -334,9 +334,20 @@ def corners() -> Cases:
     yield "relu_gradient_at_zero", o.activation(t([[[[0.0, -0.0, 1.0, -1.0]]]]), "relu")["backward"]
 
 
+def faults() -> Cases:
+    """Calls that released versions got wrong."""
+    yield "decode_unequal_lengths", o.attention(1, 4, 1, 64, 700, [700, 330, 520], f16)
+    yield "decode_tokens_across_a_part", o.attention(4, 4, 1, 32, 512, [512], bf16)
+    for name, value, width, eps in (("bert", 3.3, 384, 1e-12), ("large", 777.7, 4099, 1e-5)):
+        yield f"layer_norm_constant_row_{name}", o.layer_norm(torch.full((2, width), value), eps=eps)
+    peaked = torch.tensor([[0.0, -18, -19]])
+    near_zero = o.start("log_softmax", {"axis": 1}, x=peaked)
+    yield "log_softmax_near_zero", near_zero.want("y", peaked.double().log_softmax(1), f32, rtol=1e-4)
+
+
 if __name__ == "__main__":
-    for group in (elementwise, reductions, transformer, layout, matmul, dnn, everyday, corners):
-        torch.manual_seed(0)
+    for group in (elementwise, reductions, transformer, layout, matmul, dnn, everyday, corners, faults):
+        torch.manual_seed(2 if group is faults else 0)
         cases = dict(group())
         o.save(cases, Path(__file__).with_name(f"{group.__name__}.safetensors"))
         print(group.__name__, len(cases))

@@ -77,6 +77,29 @@ fn wrong_usage_exits_with_2() {
 }
 
 #[test]
+fn a_random_check_counts_its_cases_and_lists_only_failures() {
+    let run = gral("check --json --device cpu --random 0.2 --seed 3 --max-cost 5000 --both-tiers", &[]);
+    let report = run.json();
+    assert_eq!((run.status, report["cases"].as_array().map(Vec::len)), (0, Some(0)), "{}", run.stderr);
+    assert!(report["ran"].as_u64().is_some_and(|ran| ran >= 2), "{report}");
+    for line in ["check --random=-1", "check --random nan", "check --random 1 --large", "check --random 1 -f no_such"] {
+        assert_eq!(gral(line, &[]).status, 2, "{line}");
+    }
+}
+
+#[test]
+fn the_seed_in_a_random_case_s_name_repeats_just_that_case() {
+    let first_name = |options: &str| {
+        let run = gral(&format!("check --json --verbose --device cpu --random 0 {options}"), &[]);
+        assert_eq!(run.json()["ran"], 1);
+        run.stderr.lines().next().unwrap().to_owned()
+    };
+    let name = first_name("--seed 3 --filter layer_norm --exclude f32 --max-cost 5000");
+    assert!(name.starts_with("layer_norm.") && !name.contains("f32"), "{name}");
+    assert_eq!(first_name(&format!("--seed {}", name.rsplit_once("seed").unwrap().1)), name);
+}
+
+#[test]
 fn check_reports_each_case_of_a_file() {
     let run = gral("check --json --device cpu", &[CASES]);
     let report = run.json();

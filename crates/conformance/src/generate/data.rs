@@ -57,7 +57,7 @@ pub(crate) enum Data {
     Strays(usize, usize, i64),
     /// Every pattern of bits.
     AnyBits,
-    /// Other floats, times this.
+    /// Other floats, or a matrix, times this.
     Scaled(Box<Data>, f64),
     /// Other floats, of which about every other row, or run of rows, holds its first value throughout.
     ConstantRows(Box<Data>),
@@ -98,6 +98,9 @@ impl Data {
             }
             Self::AnyBits => Tensor::from_bits(dtype, shape, (0..length).map(|_| rng.bits())),
             Self::Scaled(ref other, factor) => {
+                if let Self::Matrix(format) = **other {
+                    return Tensor { dtype, shape: shape.to_vec(), bytes: matrix(format, factor, length, rng) };
+                }
                 let other = other.draw(dtype, shape, rng);
                 floats(&mut |i| other.float(i) * factor)
             }
@@ -112,14 +115,14 @@ impl Data {
             }
             Self::Floats(ref values) => floats(&mut |i| values[i % values.len()]),
             Self::Integers(ref values) => integers(&mut |i| values[i % values.len()]),
-            Self::Matrix(format) => Tensor { dtype, shape: shape.to_vec(), bytes: matrix(format, length, rng) },
+            Self::Matrix(format) => Tensor { dtype, shape: shape.to_vec(), bytes: matrix(format, 1.0, length, rng) },
             Self::OutputOf(_) => Tensor::zeros(dtype, shape),
         }
     }
 }
 
 /// Random bytes, but for the scales, which would otherwise be huge or NaN.
-fn matrix(name: &str, length: usize, rng: &mut Rng) -> Vec<u8> {
+fn matrix(name: &str, factor: f64, length: usize, rng: &mut Rng) -> Vec<u8> {
     let format = Format::named(name);
     let (encode, size) = (Element::of(format.scale_type).encode, format.scale_type.size());
     let mut bytes = vec![0; length];
@@ -130,7 +133,7 @@ fn matrix(name: &str, length: usize, rng: &mut Rng) -> Vec<u8> {
     for block in 0..blocks {
         for &(offset, typical) in format.scales {
             let signed = rng.uniform() * 2.0 - 1.0;
-            let scale = encode((signed + 0.5f64.copysign(signed)) * typical);
+            let scale = encode((signed + 0.5f64.copysign(signed)) * typical * factor);
             bytes[block * pitch + offset..][..size].copy_from_slice(&scale.to_le_bytes()[..size]);
         }
     }

@@ -28,7 +28,8 @@ pub(super) const TYPES: [[DType; 2]; 5] = [[F32, F16], [F16, F16], [F32, F32], [
 
 fn attention_options<'a>(args: &mut Arguments<'a>) -> Checked<Attention<'a>> {
     let options = if args.params.optional("causal")?.unwrap_or(true) { Attention::causal() } else { Attention::full() };
-    let options = with(options.scale(args.params.get("scale")?), args.maybe_view("length")?, Attention::lengths);
+    let options = with(options, args.params.optional("scale")?, Attention::scale);
+    let options = with(options, args.maybe_view("length")?, Attention::lengths);
     Ok(with(options, args.maybe_view("mask")?, Attention::mask))
 }
 
@@ -113,7 +114,8 @@ fn blend(scores: &[Bounded], v: &Factors, entries: &[usize], cache: &Element, ou
 
 fn attend(job: &mut Job, q: &[Bounded], k: &Factors, v: &Factors) -> Solved {
     let ([batch, tokens, heads, dim], [_, capacity, kv_heads, _]) = (axes(job.shape("q")?), axes(job.shape("k")?));
-    let (scale, causal) = (job.params.float("scale")?, job.params.optional("causal")?.unwrap_or(true));
+    let scale = job.params.float_or("scale", (dim as f64).sqrt().recip())?;
+    let causal = job.params.optional("causal")?.unwrap_or(true);
     let mask = job.inputs.get("mask").map(|mask| mask.broadcast(&[batch, heads, tokens, capacity]));
     let lengths =
         job.inputs.get("length").map_or(vec![capacity as i64; batch], |all| all.broadcast(&[batch]).integers());
@@ -394,6 +396,8 @@ fn random(draw: &mut Draw, op: &str) -> Spec {
     spec = spec.input("length", index, &[if draw.one_in(16) { 1 } else { batch }], Data::Integers(lengths));
     if draw.one_in(4) {
         spec = spec.param("scale", draw.factor() / (dim as f64).sqrt());
+    } else if draw.one_in(3) {
+        spec.call.params.0.remove("scale");
     }
     spec = if appends {
         let half = if dim < 2 || draw.one_in(3) { 0 } else { draw_half(draw, dim) };

@@ -209,6 +209,13 @@ fn random(draw: &mut Draw, op: &str) -> Spec {
         spec = spec.param("momentum", draw.pick(&[0.1, 0.1, 0.5, 0.0, 1.0]));
         spec = if draw.one_in(3) { spec.without("running_mean").without("running_variance") } else { spec };
     }
+    // The same values with fewer axes, or more.
+    let shapes =
+        [vec![images, channels, height * width], vec![images, channels, 1, height, width], vec![images, channels]];
+    if let Some(shape) = shapes[..if height * width == 1 { 3 } else { 2 }].get(draw.between(0..=7)) {
+        let operands = spec.inputs.iter_mut().map(|(input, _)| input).chain(&mut spec.outputs);
+        operands.filter(|operand| operand.shape.len() == 4).for_each(|operand| operand.shape = shape.clone());
+    }
     let spec = spec.lay_all(draw.pick(&IMAGES));
     if op == "batch_norm_backward" {
         return draw.with_special(spec, &["x", "dy"]);

@@ -75,10 +75,12 @@ fn put_blended(job: &mut Job, key: &str, product: Vec<Bounded>) -> Solved {
 
 fn solve_gemm(job: &mut Job) -> Solved {
     let a = oriented(job.input("a")?, job.params.flag("transpose_a")?);
-    let b = oriented(job.input("b")?, !job.params.flag("transpose_b")?);
+    let b = oriented(job.input("b")?, job.shape("b")?.len() > 1 && !job.params.flag("transpose_b")?);
     let (shape, tf32) = (job.shape("c")?, job.params.flag("tf32")? && a.dtype == F32);
-    let (batch, matrix) = shape.split_at(shape.len() - 2);
-    let sizes @ [m, n, k] = [matrix[0], matrix[1], a.shape[a.shape.len() - 1]];
+    // A vector counts as one row, and c has no axis for it.
+    let rows = [&a, &b].map(|side| side.shape.iter().rev().nth(1).copied());
+    let batch = &shape[..shape.len() - rows.iter().flatten().count()];
+    let sizes @ [m, n, k] = [rows[0].unwrap_or(1), rows[1].unwrap_or(1), a.shape[a.shape.len() - 1]];
     let (a, b) = (a.broadcast(&[batch, &[m, k]].concat()).floats(), b.broadcast(&[batch, &[n, k]].concat()).floats());
     let products = (0..count(batch)).flat_map(|i| row_products(&a[i * m * k..], &b[i * n * k..], sizes, tf32));
     put_blended(job, "c", products.collect())
@@ -241,6 +243,12 @@ fn draw_gemm(draw: &mut Draw, _: &str) -> Spec {
     for key in ["a", "b"] {
         let shape = [&draw.broadcast(&batch), &spec.operand(key).shape[rank..]].concat();
         spec = spec.input(key, types[0], &shape, NORMAL);
+    }
+    if draw.one_in(8) {
+        let (key, kept) = draw.pick(&[("a", sizes[1]), ("b", sizes[0])]);
+        // One 16-bit matrix may meet an f32 vector.
+        let dtype = if rank == 0 && draw.one_in(2) { types[1] } else { types[0] };
+        spec = spec.input(key, dtype, &sizes[2..], NORMAL).output("c", types[1], &[&batch[..], &[kept]].concat());
     }
     spec = transposing(spec, draw.between(0..=3));
     spec = if draw.one_in(8) { spec.lay(&["c"], Layout::Transposed) } else { spec };

@@ -170,7 +170,7 @@ pub fn product(
 /// Makes the end of each long row of x larger, so that dropping it shows.
 fn weigh_the_end(case: &mut Case) {
     let x = &case.inputs["x"];
-    let cols = x.shape[1];
+    let cols = x.shape[x.shape.len() - 1];
     if cols > 2048 {
         let values = (0..x.len()).map(|i| x.float(i) * if i % cols + 256 >= cols { 3.0 } else { 1.0 });
         case.inputs.insert("x".into(), Tensor::from_floats(x.dtype, &x.shape, values));
@@ -302,6 +302,32 @@ fn infinite_tokens(specs: &mut Vec<Spec>, format: &'static str, turn: usize) {
     }
 }
 
+/// In a wild case, perhaps makes the scales 0, subnormal as f16, or so large that a weight is beyond f16.
+fn draw_scales(draw: &mut Draw, spec: Spec, format: &'static str) -> Spec {
+    if !(draw.wild && draw.one_in(4)) {
+        return spec;
+    }
+    spec.holding("w", Data::Scaled(Data::Matrix(format).into(), draw.pick(&[0.0, 1e-3, 1e3, 4e5])))
+}
+
+/// Gives the tokens of a product no axis, or two, or puts the weights on the left.
+fn draw_token_axes(draw: &mut Draw, mut spec: Spec) -> Spec {
+    // With the weights on the left, only x and y are transposed, so there can be no residual.
+    let has_residual = spec.operands().any(|operand| operand.key == "residual");
+    let form = draw.pick(&[0, 1, if has_residual { 3 } else { 2 }, 3, 3, 3, 3, 3]);
+    let outputs = spec.outputs.iter_mut();
+    for operand in spec.inputs.iter_mut().map(|(input, _)| input).chain(outputs) {
+        operand.shape = match (operand.key, &operand.shape[..], form) {
+            ("w", ..) => continue,
+            (_, &[1, width], 0 | 1) => vec![width],
+            (_, &[tokens, width], 0 | 1) if tokens.is_multiple_of(2) => vec![2, tokens / 2, width],
+            (_, &[tokens, width], 2) => vec![width, tokens],
+            _ => continue,
+        };
+    }
+    if form == 2 { spec.param("weights_on", "left") } else { spec }
+}
+
 /// A format, and a number of columns that it takes.
 fn draw_columns(draw: &mut Draw) -> (&'static str, usize) {
     let format = draw.name(FORMATS);
@@ -312,7 +338,7 @@ fn draw_dequantize(draw: &mut Draw, _: &str) -> Spec {
     let ((format, cols), dtype) = (draw_columns(draw), draw.float());
     let [rows, count] = [(); 2].map(|()| draw.size(draw.room / cols));
     let (rows, count) = (draw.or_empty(rows), draw.or_empty(count));
-    let spec = dequantize(format, rows, cols, dtype);
+    let spec = draw_scales(draw, dequantize(format, rows, cols, dtype), format);
     if draw.one_in(2) {
         spec
     } else {
@@ -342,5 +368,7 @@ fn draw_product(draw: &mut Draw, _: &str) -> Spec {
     if draw.wild && Format::named(format).values == 1 && draw.one_in(5) {
         spec = spec.adjust(add_infinities);
     }
+    let spec = draw_scales(draw, spec, format);
+    let spec = draw_token_axes(draw, spec);
     draw.with_extreme(spec, &["x", "residual"])
 }

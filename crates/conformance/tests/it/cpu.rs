@@ -103,25 +103,30 @@ fn long_sums_stay_accurate() -> Outcome {
         assert!((got / want - 1.0).abs() < 3e-5, "{what} is {got}, not {want}");
         Ok(())
     };
-    let (image, hundredths) = (tenths.view([1, 1, SIDE, SIDE])?, TERMS as f64 / 100.0);
-    stream.pool(image, y.view_mut([1; 4])?, Pool::new(PoolMode::AverageIncludePad, [SIDE; 2]))?;
+    let (image, hundredths) = (tenths.view_at(0, [1, 1, SIDE, SIDE])?, TERMS as f64 / 100.0);
+    stream.pool(image, y.view_at_mut(0, [1; 4])?, Pool::new(PoolMode::AverageIncludePad, [SIDE; 2]))?;
     check("the average", &y, 0, 0.1)?;
-    stream.gemm(tenths.view([1, TERMS])?, tenths.view([TERMS])?, y.view_mut([1])?, Gemm::default())?;
+    stream.gemm(
+        tenths.view_at(0, [1, TERMS])?,
+        tenths.view_at(0, [TERMS])?,
+        y.view_at_mut(0, [1])?,
+        Gemm::default(),
+    )?;
     check("the dot product", &y, 0, hundredths)?;
-    stream.conv_backward_filter(image, image, y.view_mut([1; 4])?, Conv::default())?;
+    stream.conv_backward_filter(image, image, y.view_at_mut(0, [1; 4])?, Conv::default())?;
     check("the filter's gradient", &y, 0, hundredths)?;
 
     // The middle pixel lies in all the windows, and gets an equal share of each one's gradient.
-    let (shape, pooled) = ([1, 1, 1, 24_001], tenths.view([1, 1, 1, 12_001])?);
+    let (shape, pooled) = ([1, 1, 1, 24_001], tenths.view_at(0, [1, 1, 1, 12_001])?);
     let sliding = Pool::new(PoolMode::AverageIncludePad, [1, 12_001]).strides([1, 1]);
-    stream.pool_backward(tenths.view(shape)?, pooled, pooled, y.view_mut(shape)?, sliding)?;
+    stream.pool_backward(tenths.view_at(0, shape)?, pooled, pooled, y.view_at_mut(0, shape)?, sliding)?;
     check("the average's gradient", &y, 12_000, 0.1)?;
 
     // One score in each column is above the rest, so that their weights are no round number.
     let (shape, rest) = ([TERMS / 8, 8], f64::from(0.1f32 - 2.0).exp());
     stream.copy(&tenths, &mut y)?;
-    stream.fill(2.0, y.view_mut([8])?)?;
-    stream.softmax(gral::InPlace, 0, y.view_mut(shape)?, Softmax::default())?;
+    stream.fill(2.0, y.view_at_mut(0, [8])?)?;
+    stream.softmax(gral::InPlace, 0, y.view_at_mut(0, shape)?, Softmax::default())?;
     check("the softmax", &y, 0, 1.0 / (1.0 + rest * (shape[0] - 1) as f64))
 }
 

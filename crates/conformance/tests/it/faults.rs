@@ -69,7 +69,10 @@ fn finds(fault: Fault, cases: &str, words: &str) -> Outcome {
 /// The failure's seed repeats it at once, and so does the saved case, which a sound backend passes.
 fn random_cases_find(fault: Fault, cases: &str) -> Outcome {
     let fuzzer = Fuzzer::new(1).matching(&[cases]).excluding(&["f16", "activation"]).max_cost(20_000);
-    let failures = with_status(Status::Fail, &fuzzer.first(150), fault)?;
+    let mut failures = with_status(Status::Fail, &fuzzer.first(20), fault)?;
+    if failures.is_empty() {
+        failures = with_status(Status::Fail, &fuzzer.first(300), fault)?;
+    }
     let failure = failures.into_iter().next().ok_or("no case failed")?;
 
     let (seed, mut again) = (failure.detail.rsplit_once("seed ").ok_or("no seed")?.1.parse()?, Vec::new());

@@ -21,6 +21,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use gral::Device;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 type Outcome<T = ExitCode> = Result<T, Box<dyn std::error::Error>>;
 
@@ -82,6 +84,11 @@ impl Common {
 }
 
 fn main() -> ExitCode {
+    let filter: Targets = std::env::var("RUST_LOG").ok().and_then(|text| text.parse().ok()).unwrap_or_default();
+    tracing_subscriber::registry()
+        .with(tracing_subscriber::fmt::layer().with_writer(std::io::stderr))
+        .with(filter)
+        .init();
     let Arguments { command, common } = Arguments::parse();
     let outcome = common.load_plugins().map_err(Into::into).and_then(|()| match &command {
         Command::Devices => devices::run(&common),

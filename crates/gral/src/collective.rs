@@ -18,47 +18,37 @@
 //! # Ok(()) }
 //! ```
 
-use std::ffi::c_void;
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
-use gral_nccl::{Collective, DataType, RawOperation, Reduction};
-
-use crate::backend::{Call, Tensor};
+use crate::backend::version::Versioned;
+use crate::backend::{self, Call, Collective, Collectives, Exchange, Health, Tensor};
 use crate::error::{ensure, invalid, unsupported};
-use crate::front::fault::PeerCheck;
 use crate::front::stream::Use;
-use crate::interop::RawDevice;
 use crate::profile::Label;
 use crate::{DType, Device, Operand, Reduce, Result, Stream, View, ViewMut};
 
 /// What the ranks of one communicator find each other by. One process makes it, and must live until all have joined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct UniqueId(gral_nccl::UniqueId);
+pub struct UniqueId([u8; Self::BYTES]);
 
 impl UniqueId {
     /// Its size.
-    pub const BYTES: usize = gral_nccl::UniqueId::BYTES;
+    pub const BYTES: usize = backend::UNIQUE_ID_BYTES;
 
     /// Makes an id for devices of this backend.
     pub fn new(device: &Device) -> Result<Self> {
-        let library = match device.as_raw() {
-            Some(RawDevice::Cuda(_)) => gral_nccl::Library::Nccl,
-            Some(RawDevice::Rocm(_)) => gral_nccl::Library::Rccl,
-            _ => return Err(no_collectives(device)),
-        };
-        Ok(Self(gral_nccl::UniqueId::new(library)?))
+        collectives(device)?.unique_id().map(Self)
     }
 
     /// The bytes to send to the other ranks.
     pub fn to_bytes(self) -> [u8; Self::BYTES] {
-        self.0.to_bytes()
+        self.0
     }
 
     /// The id that another rank sent.
     pub fn from_bytes(bytes: [u8; Self::BYTES]) -> Self {
-        Self(gral_nccl::UniqueId::from_bytes(bytes))
+        Self(bytes)
     }
 }
 
@@ -70,36 +60,37 @@ impl UniqueId {
 /// Work that has not ended within the timeout of being queued, or whose peer has failed, is aborted. Its outputs then
 /// hold anything, the first wait that covers it says why, and the communicator refuses all further work.
 pub struct Communicator {
-    inner: gral_nccl::Communicator,
-    health: PeerCheck,
+    /// Before the device, which it must not outlive.
+    raw: Box<dyn backend::Communicator>,
+    health: Health,
+    rank: usize,
+    size: usize,
     device: Device,
 }
 
 impl fmt::Debug for Communicator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Communicator(rank {} of {} on {})", self.rank(), self.size(), self.device.id())
+        write!(f, "Communicator(rank {} of {} on {})", self.rank, self.size, self.device.id())
     }
 }
 
 impl Communicator {
     /// Joins the group `id` as `rank` of `size`, and waits up to `timeout` for the others.
     pub fn new(device: &Device, id: &UniqueId, rank: usize, size: usize, timeout: Duration) -> Result<Self> {
-        // SAFETY: null is the default stream, which only lends its device here, and `device` outlives `inner`.
-        let stream = unsafe { vendor_stream(device, std::ptr::null_mut()) }?;
-        let joined = device.guarded(|| Ok(gral_nccl::Communicator::new(&*stream, &id.0, rank, size, timeout)?));
-        let inner = joined.map_err(|error| error.during(format_args!("joining as rank {rank} of {size}")))?;
-        let health = inner.health().clone();
-        Ok(Self { inner, health: Arc::new(move || Ok(health.check()?)), device: device.clone() })
+        let collectives = collectives(device)?;
+        let joined = device.guarded(|| collectives.join(id.0, rank, size, timeout));
+        let raw = joined.map_err(|error| error.during(format_args!("joining as rank {rank} of {size}")))?;
+        Ok(Self { health: raw.health(), raw, rank, size, device: device.clone() })
     }
 
     /// This process's rank.
     pub fn rank(&self) -> usize {
-        self.inner.rank()
+        self.rank
     }
 
     /// The number of ranks.
     pub fn size(&self) -> usize {
-        self.inner.size()
+        self.size
     }
 
     /// Queues [`Operation::all_reduce`].
@@ -155,7 +146,8 @@ impl Communicator {
         let mut uses: Vec<Use<'_>> = Vec::new();
         let mut bytes = 0usize;
         for step in steps {
-            step.count(self.size())?;
+            step.count(self.size)?;
+            step.dtype.check_version("type", self.device.contract())?;
             for (view, write) in [(step.input, false), (step.output, true)] {
                 let Some(view) = view else { continue };
                 ensure!(view.allocation.device == self.device, "a buffer is of another device than the communicator");
@@ -168,47 +160,39 @@ impl Communicator {
         uses.sort_by_key(|it| (it.allocation.address(), !it.write));
         uses.dedup_by_key(|it| it.allocation.address());
 
-        // SAFETY: `stream` keeps its handle alive for longer.
-        let raw = unsafe { vendor_stream(&self.device, stream.as_raw()?) }?;
         stream.live_queue("a collective")?.turn(|turn| {
             turn.claim(uses.iter().copied())?;
-            // SAFETY: the steps fit their views, whose memory is claimed.
-            let run = |call: &Call<'_>| unsafe { self.run(&*raw, steps, call) };
-            turn.timed(|| Label::of_bytes("collective", bytes), || turn.call(run))?;
             turn.watch_peers(&self.health);
-            Ok(())
+            // SAFETY: the steps fit their views, whose memory is claimed.
+            let run = |call: &Call<'_>| unsafe { self.run(steps, call) };
+            turn.timed(|| Label::of_bytes("collective", bytes), || turn.call(run))
         })
     }
 
     /// Queues checked steps, through contiguous stand-ins for the views that have other strides.
-    unsafe fn run(&self, stream: &dyn gral_nccl::Stream, steps: &[Step<'_>], call: &Call<'_>) -> Result<()> {
-        let dense = |tensor: Tensor| {
-            if tensor.is_contiguous() { Ok(tensor) } else { call.scratch_tensor(tensor.dtype, tensor.shape()) }
+    unsafe fn run(&self, steps: &[Step<'_>], call: &Call<'_>) -> Result<()> {
+        let with_stand_in = |View { tensor, .. }: View<'_>| -> Result<(Tensor, Tensor)> {
+            Ok((
+                tensor,
+                if tensor.is_contiguous() { tensor } else { call.scratch_tensor(tensor.dtype, tensor.shape())? },
+            ))
         };
-        let (mut operations, mut staged) = (Vec::new(), Vec::new());
+        let (mut exchanges, mut staged) = (Vec::new(), Vec::new());
         // SAFETY: the caller vouches for the views, and each stand-in is new and has its view's shape.
         unsafe {
             for step in steps {
-                let (mut input, mut output) = (0, 0);
-                if let Some(View { tensor, .. }) = step.input {
-                    let stand_in = dense(tensor)?;
-                    if stand_in != tensor {
-                        call.copy(tensor, stand_in)?;
-                    }
-                    input = stand_in.memory.address();
+                let (input, output) =
+                    (step.input.map(with_stand_in).transpose()?, step.output.map(with_stand_in).transpose()?);
+                if let Some((tensor, stand_in)) = input.filter(|(tensor, stand_in)| tensor != stand_in) {
+                    call.copy(tensor, stand_in)?;
                 }
-                if let Some(View { tensor, .. }) = step.output {
-                    let stand_in = dense(tensor)?;
-                    staged.extend((stand_in != tensor).then_some((stand_in, tensor)));
-                    output = stand_in.memory.address();
-                }
-                let count = step.count(self.size())?;
-                operations.extend(
-                    (count > 0).then(|| RawOperation::new(step.collective, step.data_type, input, output, count)),
-                );
+                staged.extend(output.filter(|(tensor, stand_in)| tensor != stand_in));
+                let [input, output] = [input, output].map(|pair| pair.map(|(_, stand_in)| stand_in.memory));
+                let (Step { collective, dtype, .. }, count) = (*step, step.count(self.size)?);
+                exchanges.extend((count > 0).then_some(Exchange { collective, dtype, count, input, output }));
             }
-            self.inner.run_raw(stream, &operations)?;
-            staged.into_iter().try_for_each(|(stand_in, tensor)| call.copy(stand_in, tensor))
+            self.raw.run(call.stream(), &exchanges)?;
+            staged.into_iter().try_for_each(|(tensor, stand_in)| call.copy(stand_in, tensor))
         }
     }
 }
@@ -257,9 +241,10 @@ impl<'a> Operation<'a> {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Step<'a> {
     collective: Collective,
-    data_type: DataType,
+    dtype: DType,
     input: Option<View<'a>>,
     output: Option<View<'a>>,
 }
@@ -268,54 +253,35 @@ impl<'a> Step<'a> {
     fn new(collective: Collective, input: Option<View<'a>>, output: Option<View<'a>>) -> Result<Self> {
         let [from, to] = [input.or(output), output.or(input)].map(|view| view.map_or(DType::U8, |view| view.dtype()));
         ensure!(from == to, "{collective:?} cannot turn {from} into {to}");
-        let data_type = match from {
-            DType::F32 => DataType::F32,
-            DType::F16 => DataType::F16,
-            DType::BF16 => DataType::BF16,
-            DType::U8 => DataType::U8,
-            DType::U32 => DataType::U32,
-            DType::I32 => DataType::I32,
-            DType::I64 => DataType::I64,
-        };
-        Ok(Self { collective, data_type, input, output })
+        Ok(Self { collective, dtype: from, input, output })
     }
 
+    /// Its [`Exchange::count`], if its lengths and its rank fit a group of `size`.
     fn count(&self, size: usize) -> Result<usize> {
         let [from, to] =
             [self.input.or(self.output), self.output.or(self.input)].map(|view| view.map_or(0, |view| view.len()));
-        Ok(self.collective.count(from, to, size)?)
+        let fits = match self.collective {
+            Collective::AllReduce(_) => from == to,
+            Collective::AllGather => from.checked_mul(size) == Some(to),
+            Collective::ReduceScatter(_) => to.checked_mul(size) == Some(from),
+            Collective::Broadcast(rank) | Collective::Send(rank) | Collective::Receive(rank) => {
+                ensure!(rank < size, "there is no rank {rank}, of {size}");
+                true
+            }
+        };
+        ensure!(fits, "{:?} among {size} ranks cannot turn {from} elements into {to}", self.collective);
+        Ok(from.min(to))
     }
 }
 
-fn reduction(function: Reduce, dtype: DType) -> Result<Reduction> {
-    match function {
-        Reduce::Sum => Ok(Reduction::Sum),
-        Reduce::Mean if dtype.is_float() => Ok(Reduction::Mean),
-        Reduce::Max => Ok(Reduction::Max),
-        Reduce::Min => Ok(Reduction::Min),
-        _ => Err(invalid!("ranks cannot take the {function:?} of {dtype}")),
-    }
+fn reduction(function: Reduce, dtype: DType) -> Result<Reduce> {
+    let fits =
+        matches!(function, Reduce::Sum | Reduce::Max | Reduce::Min) || function == Reduce::Mean && dtype.is_float();
+    ensure!(fits, "ranks cannot take the {function:?} of {dtype}");
+    Ok(function)
 }
 
-fn no_collectives(device: &Device) -> crate::Error {
-    unsupported!("{} has no collectives: they need NCCL on cuda, or RCCL on rocm", device.id())
-}
-
-/// The wrapper's stream for a raw one of `device`. Both must outlive the result.
-#[cfg_attr(not(any(feature = "cuda", feature = "rocm")), expect(unused_variables))]
-unsafe fn vendor_stream(device: &Device, stream: *mut c_void) -> Result<Box<dyn gral_nccl::Stream>> {
-    match device.as_raw() {
-        #[cfg(feature = "cuda")]
-        // SAFETY: by the caller's word.
-        Some(RawDevice::Cuda(context)) => unsafe {
-            Ok(Box::new(gral_cuda::Stream::from_raw(&gral_cuda::Context::from_raw(context.cast())?, stream.cast())?))
-        },
-        #[cfg(feature = "rocm")]
-        Some(RawDevice::Rocm(index)) => {
-            let context = gral_hip::Context::primary(gral_hip::Device::get(index)?)?;
-            // SAFETY: by the caller's word.
-            Ok(Box::new(unsafe { gral_hip::Stream::from_raw(&context, stream.cast()) }?))
-        }
-        _ => Err(no_collectives(device)),
-    }
+fn collectives(device: &Device) -> Result<&dyn Collectives> {
+    let absent = || unsupported!("{} has no collectives: they need NCCL on cuda, or RCCL on rocm", device.id());
+    device.runtime().collectives().ok_or_else(absent)
 }

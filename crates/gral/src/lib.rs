@@ -22,9 +22,10 @@
 //!   memory with other libraries. [`collective`] joins many GPUs.
 //! - [`backend`] is the contract for new devices, and [`plugin`] loads them from shared libraries.
 
-pub mod backend;
 mod backends;
 pub mod collective;
+#[path = "backend/mod.rs"]
+mod contract;
 pub mod dlpack;
 mod dtype;
 mod error;
@@ -37,6 +38,27 @@ pub mod kernel;
 pub mod plugin;
 mod properties;
 mod registry;
+
+pub mod backend {
+    //! The contract between gral and a device, which anyone can implement.
+    //!
+    //! A [`Backend`] lists devices, a [`Runtime`] is one open device, and a [`Stream`] queues work on it. Ops reach a
+    //! stream as [`Op`] values, through [`Blas`], [`Dnn`] and [`Kernels`].
+    //!
+    //! - **Backends check nothing.** The front has checked shapes, types, bounds and devices, has ordered the work
+    //!   against other streams, and keeps memory alive until the work is done. Only indices and positions that live on
+    //!   the device are left to the backend: see [`Call::fault`].
+    //! - **Ops come in canonical forms.** Each tensor of an op has a [`Form`]. What does not have it is copied through
+    //!   scratch memory before the backend sees it.
+    //! - **Anything may be declined.** An op is offered to `Blas` or `Dnn`, then to `Kernels`. If all decline a fused op,
+    //!   it is split into plain ones. Otherwise the caller gets [`Unsupported`](crate::ErrorKind::Unsupported).
+    //! - **Graphs are free.** The front records and replays ops by itself, unless the stream can [capture](Stream::capture).
+    //! - **The contract only grows.** A new method has a default, and a backend never sees an op, option, type or format
+    //!   that is newer than the [version](Backend::contract_version) that it declares.
+
+    pub use crate::contract::*;
+    pub use crate::registry::{find, register, registered};
+}
 
 pub use bytemuck::Pod;
 pub use dtype::{DType, Element, Scalar};

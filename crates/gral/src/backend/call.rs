@@ -33,7 +33,6 @@ pub struct Call<'a> {
     /// The contract version of the stream's backend.
     contract: u32,
     /// What a library last got to work in, and its size.
-    #[cfg_attr(not(any(feature = "cuda", feature = "rocm")), allow(dead_code))]
     workspace: Cell<Option<(Memory, usize)>>,
     /// Present while the profiler is on.
     routes: Option<&'a RefCell<Vec<&'static str>>>,
@@ -118,7 +117,7 @@ impl<'a> Call<'a> {
     }
 
     /// As [`scratch`](Self::scratch), for one call of a library. The op's later calls get the same memory, if it is enough.
-    #[cfg(any(feature = "cuda", feature = "rocm"))]
+    #[allow(dead_code, reason = "a build may have no backend with such a library")]
     pub(crate) fn workspace(&self, bytes: usize) -> Result<Memory> {
         let enough = self.workspace.get().filter(|&(_, size)| size >= bytes);
         let workspace = enough.map_or_else(|| self.scratch(bytes).map(|memory| (memory, bytes)), Ok)?;

@@ -1,8 +1,8 @@
 //! The optional part of a runtime that builds and launches custom kernels.
 
+use super::source::Source;
 use super::{Memory, Stream};
 use crate::Result;
-use crate::kernel::{Launch, Source};
 
 /// Makes programs for one device.
 ///
@@ -45,6 +45,31 @@ pub unsafe trait Function: Send + Sync {
     ///
     /// As for [`Stream::launch`](crate::Stream::launch). `stream` is of the program's device.
     unsafe fn launch(&self, stream: &dyn Stream, launch: &Launch, arguments: &[RawArgument<'_>]) -> Result<()>;
+}
+
+/// The shape of a launch: a grid of up to three axes, of groups of threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use]
+pub struct Launch {
+    /// Groups along each axis. If any is 0, nothing is launched.
+    pub groups: [u32; 3],
+    /// Threads in a group.
+    pub group_size: u32,
+    /// Bytes of dynamic shared memory for each group.
+    pub shared_bytes: u32,
+}
+
+impl Launch {
+    /// A grid of `groups`, with no dynamic shared memory.
+    pub fn new(groups: [u32; 3], group_size: u32) -> Self {
+        Self { groups, group_size, shared_bytes: 0 }
+    }
+
+    /// Gives each group dynamic shared memory.
+    pub fn shared_bytes(self, shared_bytes: u32) -> Self {
+        Self { shared_bytes, ..self }
+    }
 }
 
 /// One argument of a custom kernel, once its memory is claimed.

@@ -2,10 +2,10 @@
 
 use std::ffi::c_void;
 
+use super::raw::{ForeignStream, LibraryKind, RawDevice};
 use super::{Block, Memory, Outcome, Runtime, Stream};
 use crate::Result;
 use crate::error::unsupported;
-use crate::interop::{ForeignStream, LibraryKind, RawDevice};
 
 /// What a [`Runtime`] shares with other devices, with other users of the vendor's library, and with async Rust.
 ///

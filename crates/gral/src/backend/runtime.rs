@@ -5,8 +5,8 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Call, Compiler, GemmOp, Interop, Memory, Op};
-use crate::interop::RawDevice;
+use super::raw::RawDevice;
+use super::{Call, Collectives, Compiler, GemmOp, Interop, Memory, Op};
 use crate::{Library, MemoryKind, Properties, QuantFormat, Result};
 
 /// A family of devices, such as `cuda`.
@@ -131,6 +131,11 @@ pub unsafe trait Runtime: Any + Send + Sync {
 
     /// What it shares with other devices, and with other users of the vendor's library.
     fn interop(&self) -> Option<&dyn Interop> {
+        None
+    }
+
+    /// What joins it with other devices in collectives.
+    fn collectives(&self) -> Option<&dyn Collectives> {
         None
     }
 

@@ -56,7 +56,10 @@ impl Device {
             return Self::open(&id.to_string_lossy()).map_err(|error| error.during("GRAL_DEVICE"));
         }
         let mut found = Inventory::default();
-        let is_usable = |device: &Device| device.runtime().can_run_ops().is_ok();
+        let is_usable = |device: &Device| {
+            let passed_over = |reason: &Error| tracing::info!(device = device.id(), %reason, "passed over a device");
+            device.runtime().can_run_ops().inspect_err(passed_over).is_ok()
+        };
         for backend in registry::registered() {
             let is_wanted = |device: &Device| device.properties().kind == DeviceKind::Gpu && is_usable(device);
             if let Some(gpu) = found.search(&*backend, is_wanted) {
@@ -187,6 +190,7 @@ impl Device {
         // A few are enough to make that call fail, and a program may never make it.
         const MOST_KEPT: usize = 64;
         if ledger.is_open(u64::MAX) {
+            tracing::warn!(device = self.id(), "a stream was dropped with a fault that no wait has reported");
             let mut dropped = self.0.dropped.lock();
             dropped.retain(|ledger| ledger.is_open(u64::MAX));
             dropped.truncate(MOST_KEPT - 1);

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 
 use super::order::Timeline;
 use super::stream::{Queue, Reading};
-use crate::backend::Op;
+use crate::backend::{Health, Op};
 use crate::{Error, ErrorKind, Result};
 
 /// A list that no wait empties stops growing here. Its last entry then stands for all later work too.
@@ -25,9 +25,6 @@ const MOST_ENTRIES: usize = 64;
 /// The kinds of op that have met an index out of range, as a bit for each [kind](Op::fault_kind).
 pub(crate) type Kinds = u64;
 const _: () = assert!(Op::FAULT_KINDS <= Kinds::BITS as usize);
-
-/// Fails once a communicator's work has been aborted.
-pub(crate) type PeerCheck = Arc<dyn Fn() -> Result<()> + Send + Sync>;
 
 /// The first tick of which something may have to be reported. It spares the usual wait a lock.
 struct Earliest(AtomicU64);
@@ -68,7 +65,7 @@ struct Book {
     readings: VecDeque<Arc<Reading>>,
     raised: Vec<(u64, Kinds)>,
     /// With the tick of the communicator's last work too.
-    peers: Vec<(u64, u64, PeerCheck)>,
+    peers: Vec<(u64, u64, Health)>,
 }
 
 impl Book {
@@ -114,7 +111,7 @@ impl Ledger {
     }
 
     /// Notes that a communicator has work at `tick`.
-    pub(crate) fn expect_peers(&self, tick: u64, check: &PeerCheck) {
+    pub(crate) fn expect_peers(&self, tick: u64, check: &Health) {
         self.change(|book| match book.peers.iter_mut().find(|known| Arc::ptr_eq(&known.2, check)) {
             Some(known) => known.1 = tick,
             None => book.peers.push((tick, tick, check.clone())),

@@ -1,42 +1,19 @@
 //! Queuing a custom kernel.
 
-use super::{Argument, Kernel};
+use super::{Argument, Kernel, Launch};
 use crate::backend::{Memory, RawArgument};
 use crate::error::ensure;
 use crate::{Result, Stream};
 
 const MOST_ARGUMENTS: usize = 32;
 
-/// The shape of a launch: a grid of up to three axes, of groups of threads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-#[must_use]
-pub struct Launch {
-    /// Groups along each axis. If any is 0, nothing is launched.
-    pub groups: [u32; 3],
-    /// Threads in a group.
-    pub group_size: u32,
-    /// Bytes of dynamic shared memory for each group.
-    pub shared_bytes: u32,
-}
-
 impl Launch {
-    /// A grid of `groups`, with no dynamic shared memory.
-    pub fn new(groups: [u32; 3], group_size: u32) -> Self {
-        Self { groups, group_size, shared_bytes: 0 }
-    }
-
     /// A launch for a kernel that goes through `count` items with `GRAL_FOR_EACH`.
     pub fn covering(count: usize, kernel: &Kernel) -> Self {
         // Every vendor allows this many groups, and the loop takes the rest.
         const MOST_GROUPS: usize = 1 << 20;
         let group_size = kernel.max_group_size().clamp(1, 256);
         Self::new([count.div_ceil(group_size as usize).min(MOST_GROUPS) as u32, 1, 1], group_size)
-    }
-
-    /// Gives each group dynamic shared memory.
-    pub fn shared_bytes(self, shared_bytes: u32) -> Self {
-        Self { shared_bytes, ..self }
     }
 }
 

@@ -23,7 +23,6 @@
 
 mod argument;
 mod launch;
-mod source;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -32,11 +31,11 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 pub use argument::Argument;
-pub use launch::Launch;
-pub use source::Source;
 
 #[cfg(doc)]
 use crate::Stream;
+pub use crate::backend::compiler::Launch;
+pub use crate::backend::source::Source;
 use crate::backend::{self, Block, Compiler, Function, RawArgument};
 use crate::error::{ensure, unsupported};
 use crate::front::memory::{Allocation, SharedAllocation};

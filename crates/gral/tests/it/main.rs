@@ -12,6 +12,7 @@ mod examples;
 mod faults;
 mod graphs;
 mod kernels;
+mod layers;
 mod memory;
 mod misuse;
 mod numbers;
@@ -55,6 +56,7 @@ fn main() -> std::process::ExitCode {
         endurance::tests(),
         examples::tests(),
         faults::tests(),
+        layers::tests(),
         memory::tests(),
         ordering::tests(),
         plugins::tests(),

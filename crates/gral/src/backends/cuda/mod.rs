@@ -2,6 +2,8 @@
 
 #[path = "../cuda_like/blas.rs"]
 mod blas;
+#[path = "../cuda_like/collective.rs"]
+mod collective;
 mod custom;
 mod device;
 mod dnn;
@@ -25,3 +27,4 @@ const NAME: &str = "cuda";
 const LIBRARIES: [&str; 2] = ["cuBLAS", "cuDNN"];
 /// cuBLAS and cuDNN work in the workspace that each call is given, which in a graph is the graph's own.
 const HANDLES_HOLD_MEMORY: bool = false;
+const COLLECTIVES: gral_nccl::Library = gral_nccl::Library::Nccl;

@@ -12,9 +12,6 @@ use crate::backends::cuda_like::optional;
 use crate::backends::gpu::winograd;
 use crate::{ErrorKind, Result};
 
-/// Prints each route's time on standard error, if it is set to anything but `0`.
-const LOG_VARIABLE: &str = "GRAL_CONV_LOG";
-
 /// Memory that lasts until this is dropped.
 struct Temporary<'a> {
     context: &'a Context,
@@ -53,16 +50,10 @@ impl VendorStream {
         let memory = Temporary::new(&self.shared.context);
         let rehearsal = relocate(problem.op, &memory)?;
         let rehearsal = problem.with_op(&rehearsal);
-        let log = std::env::var_os(LOG_VARIABLE).is_some_and(|value| value != "0");
-        if log {
-            eprintln!("gral: searching {:?}", problem.whole);
-        }
         let mut best = (Duration::MAX, Route::Portable);
         for route in routes {
             let Some(took) = side.time(&route, &rehearsal)? else { continue };
-            if log {
-                eprintln!("  {took:>10.1?} {route:?}");
-            }
+            tracing::debug!(convolution = ?problem.whole, ?route, ?took, "timed a route");
             if took < best.0 {
                 best = (took, route);
             }

@@ -1,8 +1,7 @@
 //! What the `cuda` and `rocm` adapters share.
 //!
-//! Their wrappers have the same shape. So `runtime.rs`, `stream.rs`, `handles.rs`, `blas.rs` and `interop.rs` of this
-//! folder are not modules of this one: each adapter includes them, and they are compiled over its `api`, `blas_api` and
-//! `dnn_api`.
+//! Their wrappers have the same shape. So the files of this folder, `staging.rs` aside, are not modules of this one:
+//! each adapter includes them, and they are compiled over its `api`, `blas_api` and `dnn_api`.
 
 pub(crate) mod staging;
 

@@ -11,7 +11,7 @@ use super::dnn::Routes;
 use super::handles::Queue;
 use super::stream::VendorStream;
 use super::{LIBRARIES, NAME, blas_api, custom, dnn_api, interop};
-use crate::backend::{Backend, Block, Compiler, Interop, Runtime, Stream};
+use crate::backend::{Backend, Block, Collectives, Compiler, Interop, Runtime, Stream};
 use crate::backends::gpu::{GpuKernels, Limits, Loader};
 use crate::interop::RawDevice;
 use crate::{Library, MemoryKind, Properties, Result};
@@ -153,6 +153,10 @@ unsafe impl Runtime for VendorRuntime {
     }
 
     fn interop(&self) -> Option<&dyn Interop> {
+        Some(self)
+    }
+
+    fn collectives(&self) -> Option<&dyn Collectives> {
         Some(self)
     }
 

@@ -5,6 +5,8 @@
 
 #[path = "../cuda_like/blas.rs"]
 mod blas;
+#[path = "../cuda_like/collective.rs"]
+mod collective;
 mod custom;
 mod device;
 mod dnn;
@@ -27,3 +29,4 @@ const NAME: &str = "rocm";
 const LIBRARIES: [&str; 2] = ["rocBLAS", "MIOpen"];
 /// hipBLASLt's counters and MIOpen's workspace for rocBLAS are inside the handles, and serve one stream at a time.
 const HANDLES_HOLD_MEMORY: bool = true;
+const COLLECTIVES: gral_nccl::Library = gral_nccl::Library::Rccl;

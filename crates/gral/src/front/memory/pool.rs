@@ -159,6 +159,7 @@ impl MemoryPool {
             if error.kind() != ErrorKind::OutOfMemory {
                 return Err(error);
             }
+            tracing::info!(device = device.id(), bytes, "out of memory, so draining the pools");
             device.pools().iter().for_each(Self::drain);
             self.ask_driver(bytes)
         });

@@ -3,18 +3,19 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use rayon::prelude::*;
-
 use super::check;
 use crate::backend::version::Versioned;
 use crate::backend::{CopyOp, DequantizeOp, Kernels, QuantMatmulOp, Tensor, Weights};
 use crate::error::{ensure, invalid};
 use crate::front::memory::{Allocation, GRAIN, SharedAllocation, bytes_of};
 use crate::front::stream::Job;
+use crate::host::threads;
 use crate::{Arena, Device, Error, ErrorKind, MemoryKind, Operand, QuantFormat, Result, Stream, View, ViewMut};
 
 /// About how many bytes are repacked on the host at a time.
 const CHUNK_BYTES: usize = 32 << 20;
+/// The rows that one thread takes at a time, at the least.
+const PIECE_ROWS: usize = 16;
 
 /// A matrix of weights that never changes, in the layout that its device reads fastest. Clones share the memory.
 ///
@@ -179,8 +180,11 @@ impl Stream {
         let (mut packed, mut offset) = (Vec::new(), 0);
         for chunk in parts.iter().flat_map(|part| part.chunks(chunk_bytes)) {
             packed.resize(chunk.len() / row_bytes * packed_bytes, 0);
-            let pairs = chunk.par_chunks(row_bytes).zip(packed.par_chunks_mut(packed_bytes));
-            pairs.with_min_len(64).for_each(|(row, packed)| kernels.pack_row(format, row, packed));
+            let pieces = chunk.chunks(PIECE_ROWS * row_bytes).zip(packed.chunks_mut(PIECE_ROWS * packed_bytes));
+            threads::for_each(pieces, PIECE_ROWS * row_bytes, |(rows, packed)| {
+                let pairs = rows.chunks(row_bytes).zip(packed.chunks_mut(packed_bytes));
+                pairs.for_each(|(row, packed)| kernels.pack_row(format, row, packed));
+            });
             queue.write(&allocation, offset, &packed)?;
             offset += packed.len();
         }

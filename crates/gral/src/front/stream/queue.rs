@@ -6,8 +6,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::flags::{Flags, Watched};
-use crate::backend::{self, Call, MemPool, Memory, Op};
-use crate::front::fault::PeerCheck;
+use crate::backend::{self, Call, Health, MemPool, Memory, Op};
 use crate::front::memory::{Piece, SharedAllocation};
 use crate::front::order::{Hazard, Timeline};
 use crate::profile::{self, Label};
@@ -193,7 +192,7 @@ impl Turn<'_> {
     }
 
     /// Has the first wait that covers this turn report the failure of a communicator.
-    pub(crate) fn watch_peers(&self, check: &PeerCheck) {
+    pub(crate) fn watch_peers(&self, check: &Health) {
         self.queue.timeline.ledger.expect_peers(self.tick, check);
     }
 

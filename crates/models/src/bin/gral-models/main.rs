@@ -25,6 +25,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use gral::Device;
 use gral_models::budget::Metered;
 use gral_models::llama::Precision;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 #[global_allocator]
 static ALLOCATOR: Metered = Metered;
@@ -102,6 +104,11 @@ fn check_finite(values: &[f32]) -> Result<()> {
 }
 
 fn main() -> ExitCode {
+    let filter: Targets = std::env::var("RUST_LOG").ok().and_then(|text| text.parse().ok()).unwrap_or_default();
+    tracing_subscriber::registry()
+        .with(tracing_subscriber::fmt::layer().with_writer(std::io::stderr))
+        .with(filter)
+        .init();
     let Arguments { common, command } = Arguments::parse();
     let result = match command {
         Command::Generate(arguments) => generate::run(&common, &arguments),

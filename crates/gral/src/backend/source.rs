@@ -5,11 +5,11 @@ use std::fmt::Display;
 use crate::Result;
 use crate::error::ensure;
 
-/// What [`Program::compile`](super::Program::compile) takes.
+/// What [`Program::compile`](crate::kernel::Program::compile) takes.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Source<'a> {
-    pub(super) name: &'a str,
+    pub(crate) name: &'a str,
     text: &'a str,
     portable: bool,
     defines: Vec<(&'a str, String)>,
@@ -49,7 +49,7 @@ impl<'a> Source<'a> {
         )
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         for (name, value) in &self.defines {
             let is_word =
                 !name.is_empty() && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');

@@ -4,8 +4,8 @@
 //! elementwise ops turn each index into a place in that, and a plain lookup does the rest. No place is in a gap.
 
 use super::{
-    Axis, BinaryOp, Call, CompareOp, FillOp, Form, IndexAddOp, IndexSelectOp, Input, Op, Outcome, Positions, RopeOp,
-    SelectOp, TakeAlongOp, Tensor,
+    AppendOp, Axis, BinaryOp, Call, CompareOp, FillOp, Form, IndexAddOp, IndexSelectOp, Input, Op, Outcome, Positions,
+    RopeOp, SelectOp, TakeAlongOp, Tensor,
 };
 use crate::{Binary, Compare, DType, ErrorKind, Result, Scalar};
 
@@ -27,6 +27,7 @@ pub(super) unsafe fn bypass_strided_table(op: &Op, call: &Call<'_>) -> Result<Ou
                 .map(|flat| flat.map(|(axis, x, indices)| IndexSelectOp { axis, x, indices, y }.into())),
             Op::IndexAdd(IndexAddOp { axis, x, indices, y }) => flatten(call, y, axis, indices, false)
                 .map(|flat| flat.map(|(axis, y, indices)| IndexAddOp { axis, x, indices, y }.into())),
+            Op::Append(op) if is_large_without_lanes(&op.cache) => scatter_elements(call, op),
             Op::Rope(op) => gather_angles(call, op),
             // Its plain ops include a rope.
             Op::AppendAttention(fused) if [fused.cos, fused.sin].iter().flatten().any(is_large_without_lanes) => {
@@ -173,6 +174,47 @@ unsafe fn offsets(call: &Call<'_>, shape: &[usize], strides: &[usize]) -> Result
     Ok(all)
 }
 
+/// New i64s: the position of each token of each sequence.
+///
+/// # Safety
+///
+/// The op may read the positions, which are for `[batch, tokens]`.
+unsafe fn spell_out(call: &Call<'_>, Positions { base, start, step }: Positions, shape: [usize; 2]) -> Result<Tensor> {
+    // SAFETY: all tensors have one shape, and only scratch memory is written.
+    unsafe {
+        let all = offsets(call, &shape, &[0, step as usize])?;
+        binary(call, Binary::Add, all, number(start), all)?;
+        if let Some(base) = base {
+            let wide = call.scratch_tensor(DType::I64, &shape)?;
+            call.copy(base, wide)?;
+            binary(call, Binary::Add, all, Input::Tensor(wide), all)?;
+        }
+        Ok(all)
+    }
+}
+
+/// The same append, with each element as a token of its own, in a flat cache.
+///
+/// # Safety
+///
+/// As for [`Call::run`].
+unsafe fn scatter_elements(call: &Call<'_>, AppendOp { x, positions, cache }: AppendOp) -> Result<Option<Op>> {
+    let ([batch, tokens, heads, dim], [_, len, _, _]) = (x.dims(), cache.dims());
+    // SAFETY: the new op writes the same elements of the cache, in the same order.
+    unsafe {
+        let indices = spell_out(call, positions, [batch, tokens])?.reshape(&[batch, tokens, 1, 1])?;
+        let axis = Axis { outer: batch, len, inner: heads * dim };
+        let Some((axis, cache, places)) = flatten(call, cache, axis, indices.broadcast(x.shape())?, true)? else {
+            return Ok(None);
+        };
+        let dense = call.scratch_tensor(x.dtype, x.shape())?;
+        call.copy(x, dense)?;
+        let (x, cache) = (dense.reshape(&[1, x.len(), 1, 1])?, cache.reshape(&[1, axis.len, 1, 1])?);
+        let positions = Positions { base: Some(places.unsqueeze(0)?), start: 0, step: 0 };
+        Ok(Some(AppendOp { x, positions, cache }.into()))
+    }
+}
+
 /// The same rope, on dense tables that hold only its own tokens' rows.
 ///
 /// # Safety
@@ -183,16 +225,10 @@ unsafe fn gather_angles(call: &Call<'_>, op: RopeOp) -> Result<Option<Op>> {
     if ![op.cos, op.sin].iter().any(is_large_without_lanes) || batch * tokens > len / 2 {
         return Ok(None);
     }
-    let (shape, Positions { base, start, step }) = ([batch, tokens], op.positions);
+    let shape = [batch, tokens];
     // SAFETY: the lookups check each position as the rope would, and only scratch memory is written.
     unsafe {
-        let indices = offsets(call, &shape, &[0, step as usize])?;
-        binary(call, Binary::Add, indices, number(start), indices)?;
-        if let Some(base) = base {
-            let wide = call.scratch_tensor(DType::I64, &shape)?;
-            call.copy(base, wide)?;
-            binary(call, Binary::Add, indices, Input::Tensor(wide), indices)?;
-        }
+        let indices = spell_out(call, op.positions, shape)?;
         let (axis, indices) = (Axis { outer: 1, len, inner: half }, indices.reshape(&[batch * tokens])?);
         let gather = |x: Tensor| {
             let y = call.scratch_tensor(DType::F32, &[batch * tokens, half])?;

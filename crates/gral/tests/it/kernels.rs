@@ -9,7 +9,12 @@ use gral_testing::Outcome;
 use crate::support::{Case, Target, heap, ramp, refused};
 
 pub fn cases() -> Vec<Case> {
-    crate::cases![built_in_only: a_kernel_is_ordered_and_captured, bad_launches_are_refused, sources_and_binaries]
+    crate::cases![built_in_only:
+        a_graph_moves_a_kernels_temporary,
+        a_kernel_is_ordered_and_captured,
+        bad_launches_are_refused,
+        sources_and_binaries,
+    ]
 }
 
 const SOURCE: &str = "
@@ -112,5 +117,24 @@ fn sources_and_binaries(target: Target) -> Outcome {
     unsafe { stream.launch(&kernel, launch, &arguments![&mut x, Argument::null(), -1]) }?;
     drop(kernel);
     assert_eq!(stream.download(&x)?, [-8, -9, -10, -5, -6, -7]);
+    Ok(())
+}
+
+fn a_graph_moves_a_kernels_temporary(target: Target) -> Outcome {
+    let stream = target.device()?.stream()?;
+    let (kernel, x, mut y) = (affine(stream.device())?, stream.upload(&[1, 2])?, stream.alloc::<i32>(2)?);
+    let mut input = None;
+    let graph = stream.capture(|stream| {
+        let mut temporary = stream.zeros::<i32>(2)?;
+        let arguments = arguments![&x, &mut temporary, Argument::value(&[1i32, 0]), 2usize];
+        unsafe { stream.launch(&kernel, Launch::covering(2, &kernel), &arguments) }?;
+        stream.copy(&temporary, &mut y)?;
+        drop(temporary);
+        stream.alloc::<i32>(2).map(|buffer| input = Some(buffer))
+    })?;
+    let mut input = input.ok_or("no input")?;
+    stream.upload_into(&[8, 9], &mut input, 0)?;
+    stream.replay(&graph)?;
+    assert_eq!([stream.download(&y)?, stream.download(&input)?], [[1, 2], [8, 9]]);
     Ok(())
 }

@@ -7,7 +7,7 @@ use gral_testing::Outcome;
 use crate::support::{Case, Target, ramp, refused};
 
 pub fn cases() -> Vec<Case> {
-    crate::cases![strided_tables_are_not_copied, interleaved_angles_are_not_copied]
+    crate::cases![strided_tables_are_not_copied, interleaved_angles_are_not_copied, a_transposed_cache_is_not_copied]
 }
 
 const LEN: usize = 1 << 18;
@@ -107,5 +107,24 @@ fn interleaved_angles_are_not_copied(target: Target) -> Outcome {
         results.push([stream.download(&y)?, stream.download(&k)?].concat());
     }
     assert!(results[0].iter().zip(&results[1]).all(|(dense, strided)| (dense - strided).abs() < 1e-5));
+    Ok(())
+}
+
+fn a_transposed_cache_is_not_copied(target: Target) -> Outcome {
+    let stream = target.private()?.stream()?;
+    let (capacity, values) = (2000, (1..=48).map(|value| value as f32).collect::<Vec<_>>());
+    let (x, mut cache) = (stream.upload(&values)?, stream.zeros::<f32>(2 * 8 * capacity)?);
+    let positions = stream.upload(&[5, 1999, 5, 0, 2000, 7])?;
+    let (bytes, waited) = scratch_bytes(&stream, || {
+        let cache = cache.view_mut([2, 2, 4, capacity])?.permute([0, 3, 1, 2])?;
+        stream.append(x.view([2, 3, 2, 4])?, positions.view([2, 3])?, cache)
+    })?;
+    assert!(bytes < cache.len(), "{bytes} bytes");
+    refused(waited, OutOfRange, "in append");
+    let mut expected = vec![0.0; cache.len()];
+    for (token, position) in [(1, 1999), (2, 5), (3, 0), (5, 7)] {
+        (0..8).for_each(|i| expected[(token / 3 * 8 + i) * capacity + position] = values[token * 8 + i]);
+    }
+    assert!(stream.download(&cache)? == expected);
     Ok(())
 }

@@ -48,10 +48,10 @@ impl Lookup {
     }
 }
 
-type Wait = fn(&Device, &Buffer<i32>) -> gral::Result<()>;
+type Wait<Of> = fn(&Of, &Buffer<i32>) -> gral::Result<()>;
 
 /// The waits that need no handle to the stream that met the index.
-const WAITS: [Wait; 6] = [
+const WAITS: [Wait<Device>; 6] = [
     |device, _| device.synchronize(),
     |device, y| device.stream()?.download(y).map(drop),
     |device, y| if device.properties().managed_memory { y.host().map(drop) } else { device.synchronize() },
@@ -74,7 +74,7 @@ const WAITS: [Wait; 6] = [
 ];
 
 fn the_first_wait_of_any_kind_reports_it(target: Target) -> Outcome {
-    let own_waits: [fn(&Stream, &Buffer<i32>) -> gral::Result<()>; 4] = [
+    let own_waits: [Wait<Stream>; 4] = [
         |stream, _| stream.record()?.synchronize(),
         |stream, _| stream.record()?.elapsed_since(&stream.record()?).map(drop),
         |stream, _| {

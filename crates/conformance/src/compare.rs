@@ -21,8 +21,9 @@ pub(crate) fn compare_in_ranges(
     }
     let allowed = |index: usize| tolerance.atol + tolerance.rtol * want.float(index).abs();
     let width = |index: usize| ranges.get(index).map_or(0.0, |range| f64::from(range.high - range.low).max(1e-45));
+    let values = if ranges.is_empty() { Vec::new() } else { got.floats() };
     let excess = |index: usize| {
-        let in_range = ranges.get(index).is_some_and(|range| range.contains(got.float(index) as f32));
+        let in_range = ranges.get(index).is_some_and(|range| range.contains(values[index] as f32));
         if in_range || got.element(index) == want.element(index) {
             return 0.0;
         }

@@ -62,7 +62,11 @@ impl Tensor {
     }
 
     fn bits(&self, index: usize) -> u64 {
-        self.element(index).iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
+        match *self.element(index) {
+            [a, b] => u16::from_le_bytes([a, b]).into(),
+            [a, b, c, d] => u32::from_le_bytes([a, b, c, d]).into(),
+            ref bytes => bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)),
+        }
     }
 
     pub fn float(&self, index: usize) -> f64 {
@@ -76,7 +80,8 @@ impl Tensor {
     }
 
     pub fn floats(&self) -> Vec<f64> {
-        (0..self.len()).map(|index| self.float(index)).collect()
+        let decode = Element::of(self.dtype).decode;
+        (0..self.len()).map(|index| decode(self.bits(index))).collect()
     }
 
     pub fn integers(&self) -> Vec<i64> {

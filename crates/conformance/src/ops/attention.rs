@@ -69,8 +69,10 @@ impl Factors {
         Self { errors: values.iter().zip(meant).map(error).collect(), values }
     }
 
+    /// Empty if all are 0, as they are for most of a cache.
     fn errors(&self, start: usize, length: usize) -> &[f64] {
-        self.errors.get(start..start + length).unwrap_or_default()
+        let errors = self.errors.get(start..start + length).unwrap_or_default();
+        if errors.iter().all(|&error| error == 0.0) { &[] } else { errors }
     }
 }
 

@@ -43,7 +43,7 @@ pub(crate) type Checked<T = ()> = Result<T, Failure>;
 /// A tensor's whole buffer before the op, guards and gaps included.
 struct Image {
     bytes: Vec<u8>,
-    /// Where each element starts.
+    /// Where each run of neighbouring elements starts, and the bytes in a run.
     starts: Vec<usize>,
     size: usize,
 }
@@ -52,21 +52,26 @@ impl Image {
     fn new(case: &Case, key: &str, tensor: &Tensor, guard: [u8; 2]) -> Self {
         let (placement, size) = (case.placement(key, &tensor.shape), tensor.dtype.size());
         let mut bytes = guard.repeat((2 * GUARD + placement.extent(&tensor.shape) * size).div_ceil(2));
-        let mut starts = offsets(&tensor.shape, &placement.strides);
-        for (index, start) in starts.iter_mut().enumerate() {
-            *start = GUARD + (placement.offset + *start) * size;
-            bytes[*start..*start + size].copy_from_slice(tensor.element(index));
+        let (mut outer, mut run) = (tensor.shape.len(), 1);
+        while outer > 0 && tensor.shape[outer - 1] > 0 && placement.strides[outer - 1] == run {
+            outer -= 1;
+            run *= tensor.shape[outer];
         }
-        Self { bytes, starts, size }
+        let mut starts = offsets(&tensor.shape[..outer], &placement.strides[..outer]);
+        for (start, elements) in starts.iter_mut().zip(tensor.bytes.chunks(run * size)) {
+            *start = GUARD + (placement.offset + *start) * size;
+            bytes[*start..][..elements.len()].copy_from_slice(elements);
+        }
+        Self { bytes, starts, size: run * size }
     }
 
     /// Takes the elements out of `after`, and puts the old ones back, so that only stray writes remain.
     fn extract(&self, after: &mut [u8]) -> Vec<u8> {
         let mut elements = Vec::with_capacity(self.starts.len() * self.size);
         for &start in &self.starts {
-            let element = start..start + self.size;
-            elements.extend_from_slice(&after[element.clone()]);
-            after[element.clone()].copy_from_slice(&self.bytes[element]);
+            let run = start..start + self.size;
+            elements.extend_from_slice(&after[run.clone()]);
+            after[run.clone()].copy_from_slice(&self.bytes[run]);
         }
         elements
     }
@@ -99,9 +104,14 @@ impl<'a> Trial<'a> {
     fn new(stream: &'a Stream, case: &'a Case) -> Checked<Self> {
         let mut trial = Self { stream, case, images: BTreeMap::new(), resident: Resident::default() };
         for (key, want) in &case.outputs {
-            let poison = || Tensor { dtype: want.dtype, shape: want.shape.clone(), bytes: POISON.repeat(4) };
-            let before = case.inputs.get(case.call.in_place.get(key).unwrap_or(key));
-            trial.place(key, before.unwrap_or(&poison()), true)?;
+            match case.inputs.get(case.call.in_place.get(key).unwrap_or(key)) {
+                Some(before) => trial.place(key, before, true)?,
+                None => {
+                    let mut bytes = POISON.repeat(want.bytes.len().div_ceil(2));
+                    bytes.truncate(want.bytes.len());
+                    trial.place(key, &Tensor { dtype: want.dtype, shape: want.shape.clone(), bytes }, true)?;
+                }
+            }
         }
         for (key, tensor) in &case.inputs {
             if !case.outputs.contains_key(key) && !case.call.in_place.values().any(|source| source == key) {

@@ -1,4 +1,4 @@
-//! What can be shown of ROCm with no AMD GPU, through the `gral` program. `docs/rocm.md` says what each part proves.
+//! What can be shown of ROCm with no AMD GPU, through the `gral` program.
 
 #[path = "rocm/handles.rs"]
 mod handles;

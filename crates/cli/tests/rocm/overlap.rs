@@ -1,6 +1,7 @@
 //! The orders of blocks and the poisoned scratch memory show the faults that they are there for.
 
 use gral::{Attention, Device, Stream};
+use gral_conformance::{Fuzzer, Status};
 use gral_hip_standin::harness::{self, STAND_IN};
 use gral_testing::{Outcome, Test};
 
@@ -29,6 +30,7 @@ pub fn tests() -> Vec<Test> {
         decoding("a_planted_overlap_shows", "shuffled", OVERLAP, false),
         decoding("a_planted_overlap_shows", "interleaved", OVERLAP, false),
         on(Test::of(scratch_memory_is_poisoned), "forward", ""),
+        on(Test::of(random_cases_pass), "interleaved,reversed,shuffled", ""),
     ]
 }
 
@@ -54,5 +56,16 @@ fn decoding_error() -> Outcome<f32> {
 fn scratch_memory_is_poisoned() -> Outcome {
     decoding_error()?;
     assert!(std::fs::read_to_string(LOG)?.contains(" times [255]"), "the partial results were not filled with NaNs");
+    Ok(())
+}
+
+/// Each is replayed too, in another order than its first run had.
+fn random_cases_pass() -> Outcome {
+    let (mut ran, mut failures) = (0, Vec::new());
+    Fuzzer::new(2).max_cost(500_000).first(300).run(&Device::open("rocm:0")?, |report| {
+        ran += 1;
+        failures.extend((report.status != Status::Pass).then(|| format!("{}: {}", report.name, report.detail)));
+    })?;
+    assert_eq!((ran, failures), (300, vec![]));
     Ok(())
 }

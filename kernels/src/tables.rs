@@ -1,7 +1,8 @@
 //! The one table of element types, and the one record of each weight format.
 //!
 //! Each macro hands its rows to another, so that gral's enums, the CPU, the GPU's packer, the kernels and the plugin
-//! header all come from them. A row's place is its code in kernels and plugins, so a new one goes last.
+//! header all come from them. A row's place is its code in kernels and plugins, so a new one goes last, with
+//! `#[since = N]` after its docs: the version of the backend contract that adds it.
 
 /// Calls `$then!` with each element type: its name, its Rust type, its bytes, and `Float` or `Int`.
 #[macro_export]

@@ -5,12 +5,13 @@ use std::fmt;
 use half::{bf16, f16};
 
 macro_rules! types {
-    ($($(#[$doc:meta])* $variant:ident $rust:ident $size:literal $class:ident;)*) => {
+    ($($(#[doc = $doc:literal])* $(#[since = $since:literal])?
+        $variant:ident $rust:ident $size:literal $class:ident;)*) => {
         /// The type of a tensor's elements.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum DType {
-            $($(#[$doc])* $variant,)*
+            $($(#[doc = $doc])* $variant,)*
         }
 
         impl DType {

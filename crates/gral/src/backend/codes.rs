@@ -54,9 +54,25 @@ macro_rules! code {
 #[cfg(test)]
 pub(crate) use code;
 
+macro_rules! type_codes {
+    ($($(#[doc = $doc:literal])* $(#[since = $since:literal])? $variant:ident $rust:tt $size:tt $class:tt;)*) => {
+        code!(DType "dtype" [$($(#[since = $since])? $variant)*]);
+    };
+}
+gral_kernels::element_types!(type_codes);
+
+macro_rules! format_codes {
+    ($($(#[doc = $doc:literal])* $(#[since = $since:literal])?
+        $variant:ident $name:tt $values:tt in $bytes:tt $kind:tt $details:tt;)*) => {
+        code!(QuantFormat "format" [$($(#[since = $since])? $variant)*]);
+    };
+}
+gral_kernels::quant_formats!(format_codes);
+
+/// Lists the enums in the order of the C header. One without members here has them from its table above.
 macro_rules! codes {
-    ($($type:ident $name:literal $members:tt)*) => {
-        $(code!($type $name $members);)*
+    ($($type:ident $($name:literal [$($members:tt)*])?;)*) => {
+        $($(code!($type $name [$($members)*]);)?)*
 
         /// Gives the enums to the macro `$then`, for the layers above that need them.
         macro_rules! with_codes {
@@ -69,21 +85,21 @@ macro_rules! codes {
 codes! {
     ErrorKind "status" [
         InvalidArgument OutOfRange OutOfMemory Unavailable Unsupported Compile Busy Timeout DeviceLost Backend
-    ]
-    DeviceKind "device_kind" [Gpu Cpu Other]
-    MemoryKind "memory_kind" [Device Pinned Managed]
-    DType "dtype" [F32 F16 BF16 U8 U32 I32 I64]
+    ];
+    DeviceKind "device_kind" [Gpu Cpu Other];
+    MemoryKind "memory_kind" [Device Pinned Managed];
+    DType;
     Unary "unary" [
         Exp Log Sqrt Rsqrt Sin Cos Tanh Abs Neg Reciprocal Square Sign Floor Ceil Round Erf Silu Gelu GeluTanh
-    ]
-    Binary "binary" [Add Sub Mul Div Pow Maximum Minimum Swiglu TanhPrime]
-    Compare "compare" [Eq Ne Lt Le Gt Ge]
-    ActivationKind "activation_kind" [Sigmoid Relu Tanh ClippedRelu Elu]
-    Reduce "reduce" [Sum Mean Max Min ArgMax ArgMin]
-    Pairing "pairing" [Half Adjacent]
-    PoolMode "pool_mode" [Max AverageIncludePad AverageExcludePad]
-    Distribution "distribution" [Uniform Normal]
-    QuantFormat "format" [Q4_0 Q5_0 Q8_0 Q4K Q5K Q6K Q4_0Split Q8_0F32 F32 F16 BF16]
+    ];
+    Binary "binary" [Add Sub Mul Div Pow Maximum Minimum Swiglu TanhPrime];
+    Compare "compare" [Eq Ne Lt Le Gt Ge];
+    ActivationKind "activation_kind" [Sigmoid Relu Tanh ClippedRelu Elu];
+    Reduce "reduce" [Sum Mean Max Min ArgMax ArgMin];
+    Pairing "pairing" [Half Adjacent];
+    PoolMode "pool_mode" [Max AverageIncludePad AverageExcludePad];
+    Distribution "distribution" [Uniform Normal];
+    QuantFormat;
 }
 
 /// An [`Activation`] without its parameter.

@@ -31,12 +31,13 @@ pub(crate) enum Encoding {
 }
 
 macro_rules! formats {
-    ($($(#[$doc:meta])* $variant:ident $name:literal $values:literal in $bytes:literal $kind:ident $details:tt;)*) => {
+    ($($(#[doc = $doc:literal])* $(#[since = $since:literal])?
+        $variant:ident $name:literal $values:literal in $bytes:literal $kind:ident $details:tt;)*) => {
         /// How the bytes of a weight matrix stand for its values. Rows are whole blocks, and follow each other.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum QuantFormat {
-            $($(#[$doc])* $variant,)*
+            $($(#[doc = $doc])* $variant,)*
         }
 
         impl QuantFormat {

@@ -26,7 +26,8 @@ const fn integer(dtype: DType, stored: Dtype, most: f64, encode: fn(f64) -> u64,
     Element { dtype, stored, bits: 0, least_normal: 0.0, most, rtol: 0.0, atol: 0.0, encode, decode }
 }
 
-pub(crate) static ELEMENTS: [Element; 7] = [
+/// A type that gral gains fails the build until it has a row.
+pub(crate) static ELEMENTS: [Element; DType::ALL.len()] = [
     Element {
         dtype: F32,
         stored: Dtype::F32,

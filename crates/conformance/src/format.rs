@@ -22,32 +22,30 @@ pub(crate) struct Format {
 
 type Decode = fn(block: &[u8], index: usize) -> f64;
 
-const fn blocks(
+/// A row of the table. The name and the sizes are gral's, which the stored cases check.
+const fn row(
     id: QuantFormat,
-    [values, bytes]: [usize; 2],
+    scale_type: DType,
     scales: &'static [(usize, f64)],
     decode: Decode,
-) -> Format {
-    Format { id, values, bytes, split: false, scales, scale_type: F16, decode }
+) -> (&'static str, Format) {
+    let (values, bytes, split) = (id.block_values(), id.block_bytes(), matches!(id, QuantFormat::Q4_0Split));
+    (id.name(), Format { id, values, bytes, split, scales, scale_type, decode })
 }
 
-/// A plain value is a block that holds only its scale.
-const fn plain(id: QuantFormat, scale_type: DType, decode: Decode) -> Format {
-    Format { scale_type, ..blocks(id, [1, scale_type.size()], &[(0, 0.1)], decode) }
-}
-
-pub(crate) const FORMATS: &[(&str, Format)] = &[
-    ("q4_0", blocks(QuantFormat::Q4_0, [32, 18], &[(0, 0.02)], q4_0)),
-    ("q5_0", blocks(QuantFormat::Q5_0, [32, 22], &[(0, 0.01)], q5_0)),
-    ("q8_0", blocks(QuantFormat::Q8_0, [32, 34], &[(0, 0.0015)], q8_0)),
-    ("q4_k", blocks(QuantFormat::Q4K, [256, 144], &[(0, 2e-4), (2, 1.5e-3)], q4_k)),
-    ("q5_k", blocks(QuantFormat::Q5K, [256, 176], &[(0, 1e-4), (2, 1.5e-3)], q5_k)),
-    ("q6_k", blocks(QuantFormat::Q6K, [256, 210], &[(208, 8e-5)], q6_k)),
-    ("q4_0_split", Format { split: true, ..blocks(QuantFormat::Q4_0Split, [32, 18], &[(0, 0.02)], q4_0) }),
-    ("q8_0_f32", Format { scale_type: F32, ..blocks(QuantFormat::Q8_0F32, [32, 36], &[(0, 0.0015)], q8_0_f32) }),
-    ("f32", plain(QuantFormat::F32, F32, |block, _| single(block))),
-    ("f16", plain(QuantFormat::F16, F16, |block, _| half_at(block, 0))),
-    ("bf16", plain(QuantFormat::BF16, BF16, |block, _| bf16::from_le_bytes([block[0], block[1]]).to_f64())),
+/// A format that gral gains fails the build until it has a row. A plain value is a block that holds only its scale.
+pub(crate) const FORMATS: &[(&str, Format); QuantFormat::ALL.len()] = &[
+    row(QuantFormat::Q4_0, F16, &[(0, 0.02)], q4_0),
+    row(QuantFormat::Q5_0, F16, &[(0, 0.01)], q5_0),
+    row(QuantFormat::Q8_0, F16, &[(0, 0.0015)], q8_0),
+    row(QuantFormat::Q4K, F16, &[(0, 2e-4), (2, 1.5e-3)], q4_k),
+    row(QuantFormat::Q5K, F16, &[(0, 1e-4), (2, 1.5e-3)], q5_k),
+    row(QuantFormat::Q6K, F16, &[(208, 8e-5)], q6_k),
+    row(QuantFormat::Q4_0Split, F16, &[(0, 0.02)], q4_0),
+    row(QuantFormat::Q8_0F32, F32, &[(0, 0.0015)], q8_0_f32),
+    row(QuantFormat::F32, F32, &[(0, 0.1)], |block, _| single(block)),
+    row(QuantFormat::F16, F16, &[(0, 0.1)], |block, _| half_at(block, 0)),
+    row(QuantFormat::BF16, BF16, &[(0, 0.1)], |block, _| bf16::from_le_bytes([block[0], block[1]]).to_f64()),
 ];
 
 impl Format {

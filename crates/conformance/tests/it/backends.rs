@@ -52,8 +52,9 @@ fn conforms(id: &str, tiers: &[bool]) -> Outcome {
         all_pass(&suite, &device)?;
     }
     // On CUDA and ROCm, which of these run depends on the libraries that are installed.
-    let is_optional =
-        |kernel: &str| id != "opencl" && ["contraction/", "conv_epilogue/"].iter().any(|name| kernel.starts_with(name));
+    let is_optional = |kernel: &str| {
+        id != "opencl" && ["gemm_generic/", "conv_epilogue/"].iter().any(|name| kernel.starts_with(name))
+    };
     let mut unused = device.unused_kernels()?;
     unused.retain(|kernel| !is_optional(kernel));
     assert_eq!(unused, [""; 0], "no case reaches these kernels");

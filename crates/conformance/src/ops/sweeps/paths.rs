@@ -1,4 +1,4 @@
-//! Cases whose sizes reach the ways in which the GPU kernels split unusual shapes.
+//! Unusual shapes: long, short and unaligned rows, and tables of every size, where a kernel splits its work otherwise.
 
 use gral::DType::{BF16, F16, F32, I32, I64, U8};
 
@@ -43,7 +43,7 @@ pub(super) fn cases(specs: &mut Vec<Spec>) {
     }
 }
 
-/// Rows that a cluster holds, or that are cut into segments.
+/// Rows that are too long for one group's registers.
 fn long_rows(specs: &mut Vec<Spec>) {
     for dtype in FLOATS {
         specs.extend([0.5, -0.5].map(|scale| softmax(dtype, &[2, 33_000], 1, scale).tag("long")));
@@ -107,7 +107,7 @@ fn edges(specs: &mut Vec<Spec>) {
     }
 }
 
-/// Unaligned rows that go two to a team, of which the last few are alone.
+/// Odd numbers of unaligned rows, so that neighbours share an aligned chunk.
 fn pairs(specs: &mut Vec<Spec>) {
     for dtype in FLOATS {
         for shape in &[[27, 523], [35, 1030], [19, 4099]] {

@@ -127,7 +127,7 @@ fn the_libraries_accept_every_call() -> Outcome {
     );
     // A call that a library refuses goes to gral's own kernel, and would pass.
     let log = fs::read_to_string(log)?;
-    let fallback = log.lines().find(|line| line.starts_with("  runs contract") || line.starts_with("  runs winograd"));
+    let fallback = log.lines().find(|line| line.starts_with("  runs gemm_") || line.starts_with("  runs winograd"));
     assert_eq!(fallback, None);
     Ok(())
 }

@@ -1,5 +1,5 @@
 //! cuDNN's graph API. Its heuristics propose the same five engines for everything: 0 uses the tensor cores, 1 is not
-//! deterministic, 2 makes no plan, 3 writes zeros as an engine that drops NaN would, and 4 writes a NaN.
+//! deterministic, 2 makes no plan, 3 writes zeros as an engine that drops −∞ or NaN would, and 4 writes a NaN.
 
 use std::ffi::c_void;
 use std::sync::Arc;

@@ -103,17 +103,20 @@ pub(crate) fn no_engine(convolution: &Convolution) -> Error {
 impl Handle {
     /// The plan that cuDNN's heuristics expect to be fastest, among those whose workspace is at most 1 GiB. Engines
     /// that must be compiled first come last. The same library and device give the same plan.
+    ///
+    /// The plan is first run once, on memory of its own. Some engines turn a NaN under a ReLU into 0, and some do so with
+    /// −∞ even where there is no ReLU (in cuDNN 9.14, those for f16 with few channels). No note of theirs tells.
     pub fn plan(&mut self, convolution: &Convolution) -> Result<Plan> {
-        if convolution.relu { self.aside(|handle| handle.likeliest(convolution)) } else { self.likeliest(convolution) }
+        self.aside(|handle| handle.likeliest(convolution))
     }
 
     fn likeliest(&mut self, convolution: &Convolution) -> Result<Plan> {
         let mut engines = self.engines(convolution)?;
         engines.sort_by_key(|engine| engine.compiles);
-        let mut bench = convolution.relu.then(|| Bench::new(self.stream(), convolution)).transpose()?;
+        let mut bench = Bench::new(self.stream(), convolution)?;
         for engine in engines {
             let Some(plan) = self.build(engine, convolution)? else { continue };
-            if bench.as_mut().map_or(Ok(true), |bench| bench.works(self, &plan))? {
+            if bench.works(self, &plan)? {
                 return Ok(plan);
             }
         }

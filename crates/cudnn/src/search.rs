@@ -9,6 +9,8 @@ use crate::{Convolution, Error, ErrorKind, Handle, Operands, Plan, Result};
 
 /// The most engines that a search tries.
 const CANDIDATES: usize = 40;
+/// What a trial reads of an output: enough to reach past any padding.
+const SAMPLE_BYTES: usize = 1 << 20;
 
 impl Handle {
     /// Times the plans that `convolution` allows, and returns the fastest. It runs them on a stream and on memory of
@@ -85,11 +87,15 @@ impl Bench {
         if convolution.relu {
             // With every bit set, each float type is a NaN.
             stream.set(bench.bias.as_mut().or(bench.residual.as_mut()).unwrap_or(&mut bench.inputs[1]), 0xFF)?;
+        } else {
+            // In each float type these are a huge negative number and a huge positive one, whose product is −∞.
+            stream.set(&mut bench.inputs[0], 0xFB)?;
+            stream.set(&mut bench.inputs[1], 0x7B)?;
         }
         Ok(bench)
     }
 
-    /// Whether `plan` finds its workspace, runs, and keeps a NaN through its ReLU.
+    /// Whether `plan` finds its workspace, runs, and keeps a NaN through its ReLU, or else a −∞.
     pub fn works(&mut self, handle: &mut Handle, plan: &Plan) -> Result<bool> {
         let stream = handle.stream().clone();
         if self.workspace.len() < plan.workspace_bytes() {
@@ -103,11 +109,11 @@ impl Bench {
         if unless_unfit(ran)?.is_none() {
             return Ok(false);
         }
-        // An engine that drops the NaN gives 0. The last byte has the sign and the top of the exponent.
-        let mut first = vec![0; plan.convolution.float.size()];
-        let len = first.len();
-        stream.download(&mut first, self.output.slice(..len)?)?;
-        Ok(!plan.convolution.relu || first[len - 1] & 0x7F >= 0x7C)
+        let (size, mut sample) = (plan.convolution.float.size(), vec![0; self.output.len().min(SAMPLE_BYTES)]);
+        let len = sample.len();
+        stream.download(&mut sample, self.output.slice(..len)?)?;
+        // An engine that drops the value gives 0. An element's last byte has the sign and the top of the exponent.
+        Ok(sample.chunks(size).any(|element| element[size - 1] & 0x7F >= 0x7C))
     }
 
     /// Queues `plan`, whose workspace [`works`](Self::works) has made. The stream is waited for before `self` changes.

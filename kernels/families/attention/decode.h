@@ -64,7 +64,7 @@ GRAL_FN float load_turned(const Decode& args, const u8* data, u64 start, u32 col
 GRAL_FN void stage_heads(const Decode& args, const decode_place& place, u32 first_head, u32 heads, bool writes,
                          float* staged) {
     const Attention& layout = args.layout;
-    const u32 dim = (u32)layout.dim, half = place.appends ? args.half : 0;
+    const u32 dim = (u32)layout.dim, half = place.appends ? args.turning : 0;
     for (u32 item = gral_thread(); item < (heads + 2 * place.appends) * dim; item += DECODE_GROUP) {
         u32 row = item / dim, column = item % dim;
         bool is_query = row < heads, is_key = row == heads;
@@ -277,7 +277,7 @@ GRAL_KERNEL_RESIDENT(decode, DECODE_GROUP, 2)(const Decode args) {
     u32 visible = (u32)attention_visible(layout, length, place.token);
     place.appends = args.new_k && visible > 0;
     place.keys = visible - place.appends;
-    bool misplaced = args.new_k && (visible == 0 || (args.half > 0 && place.keys >= args.table_rows));
+    bool misplaced = args.new_k && (visible == 0 || (args.turning > 0 && place.keys >= args.table_rows));
     if ((length > layout.capacity || misplaced) && place.slot == 0 && gral_thread() == 0) *args.fault = 1;
 
     if (place.sharing == 1 || (place.keys <= DECODE_SHORT && args.slots >= place.sharing)) {

@@ -35,7 +35,7 @@ typedef struct {
     float* parts;
     HeadStrides new_k_strides, new_v_strides;
     u64 cos_stride, sin_stride, table_rows;
-    u32 half, adjacent;
+    u32 turning, adjacent;
     // Groups for each key head of each query, and the most parts that the keys may be split into.
     u32 slots, max_parts;
 } Decode;

@@ -48,15 +48,12 @@ GRAL_FN Moments merge_team(Moments own, float len, u32 centered, Part part, GRAL
     return all;
 }
 
-// The bits of a row's first two values, or zeros. They are asked for early, and looked at once a tile has arrived.
-GRAL_FN void fetch_start(u32* bits, const GRAL_GLOBAL u8* data, u64 stride, u64 len, Part part, u32 is_wanted) {
-    u32 size = part.type == GRAL_F32 ? 4 : 2;
-    LOAD_EACH(2, bits, data, size, part.slice * stride + (len > 1 ? i : 0), is_wanted)
-}
-
-// The smaller of those two, since an outlier would take the precision of all that is measured from it.
-GRAL_FN float pivot_of(const u32* x_bits, const u32* before_bits, u32 type) {
-    float first = gral_decode(x_bits[0], type) + gral_decode(before_bits[0], type);
-    float second = gral_decode(x_bits[1], type) + gral_decode(before_bits[1], type);
-    return fabsf(second) < fabsf(first) ? second : first;
+// The smaller of a row's first two values, since an outlier would take the precision of all that is measured from it.
+GRAL_FN float pivot_of(const GRAL_GLOBAL u8* x, const GRAL_GLOBAL u8* before, Norm op, Part part, u64 len) {
+    float values[2];
+    GRAL_UNROLL for (u32 i = 0; i < 2; i++) {
+        values[i] = gral_load(x, part.slice * op.x_stride + (len > 1 ? i : 0), part.type);
+        if (before) values[i] += gral_load(before, part.slice * op.before_stride + (len > 1 ? i : 0), part.type);
+    }
+    return fabsf(values[1]) < fabsf(values[0]) ? values[1] : values[0];
 }

@@ -50,9 +50,6 @@ TILE_KERNEL(normalize_rows)(GRAL_BUFFER(u8, y), GRAL_BUFFER(u8, sum), GRAL_BUFFE
     PART_SCRATCH(scratch);
     if (ONE_TILE) op.phase = WHOLE;
     Part part = find_part(slices);
-    u32 x_start[2], before_start[2], finds_pivot = op.centered && part.is_real && op.phase != FINISH;
-    fetch_start(x_start, x, op.x_stride, slices.len, part, finds_pivot);
-    fetch_start(before_start, before, op.before_stride, slices.len, part, finds_pivot && before);
 #ifdef EARLY_WEIGHT
     Raw weights = fetch(weight, 0, part, tile_at(part, 0));
 #endif
@@ -62,7 +59,7 @@ TILE_KERNEL(normalize_rows)(GRAL_BUFFER(u8, y), GRAL_BUFFER(u8, sum), GRAL_BUFFE
     GRAL_NO_UNROLL for (;; start += tile_len(part)) {
         Tile tile = tile_at(part, start);
         load_sum(x, before, op, part, tile, values);
-        if (op.centered) pivot = pivot_of(x_start, before_start, part.type);
+        if (op.centered && part.is_real && op.phase != FINISH) pivot = pivot_of(x, before, op, part, slices.len);
         if (op.phase != FINISH) moments = add_tile(moments, values, tile, pivot, op.centered);
         if (is_last_tile(part, start)) break;
     }

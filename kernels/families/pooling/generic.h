@@ -61,6 +61,8 @@ GRAL_FN float average_divisor(const Pooling* plan, interval rows, interval colum
 
 // Taps of a row that are loaded together, so that their trips to memory overlap.
 #define TAPS_AT_ONCE 3
+// A larger window's sum is compensated.
+#define LARGE_WINDOW 1024
 
 GRAL_FN void fold_rows(const GRAL_GLOBAL u8* x, const ImageSteps* steps, lane_shape shape, u32 mode, pixel at,
                        interval rows, interval columns, u32 is_large, float* folded) {
@@ -140,7 +142,8 @@ GRAL_KERNEL(pool_by_team, 256)
     interval rows = window_of(&plan.down, at.down), columns = window_of(&plan.across, at.across);
     if (shares_columns) columns = piece_of(columns, member, team);
     else rows = piece_of(rows, member, team);
-    fold_window(&plan, x, &x_steps, at, rows, columns, 1, folded);
+    if (plan.down.size * plan.across.size > LARGE_WINDOW) fold_window(&plan, x, &x_steps, at, rows, columns, 1, folded);
+    else fold_window(&plan, x, &x_steps, at, rows, columns, 0, folded);
     GRAL_UNROLL for (u32 i = 0; i < 4; i++) results[i * 256 + gral_thread()] = folded[i];
     gral_barrier();
     if (member == 0 && item < plan.items) {

@@ -37,25 +37,14 @@ GRAL_FN ExpSum merge_team(ExpSum own, Softmax op, Part part, GRAL_LOCAL u64* scr
     float top = part_max(own.top, part, scratch), total = own.total * power_of(own.top, base_of(top), op), ties = 0;
     if (op.log) total += power_below(own.top, top, op, &ties);
     ExpSum all = {top, part_sum(total, part, scratch)};
-    // Without shuffles the device may be a CPU, whose compiler would copy all that follows a barrier under a condition.
-    if (op.log || !GRAL_HAS_SHUFFLES) ties = part_sum(ties, part, scratch);
-    if (op.log) all.total += ties - 1;
+    if (op.log) all.total += part_sum(ties, part, scratch) - 1;
     return all;
 }
 
-#define NORMALIZE_TILE(is_log)                                                                           \
-    {                                                                                                    \
-        float base = base_of(sum.top), closing = closing_of(sum, is_log);                                \
-        GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) values[i] = normalized(values[i], base, closing, op, is_log); \
-    }
-
-TILE_KERNEL(softmax)(GRAL_BUFFER(u8, y), GRAL_BUFFER(const u8, x), GRAL_BUFFER(ExpSum, segments), Softmax op,
-                     Slices slices) {
-    GRAL_START();
-    GRAL_BIND(u8, y);
-    GRAL_BIND(const u8, x);
-    GRAL_BIND(ExpSum, segments);
-    PART_SCRATCH(scratch);
+// `is_log` is a constant: with a branch on it, the kernels would not fit their registers.
+GRAL_FN void softmax_part(GRAL_GLOBAL u8* y, const GRAL_GLOBAL u8* x, GRAL_GLOBAL ExpSum* segments, Softmax op,
+                          Slices slices, u32 is_log, GRAL_LOCAL u64* scratch) {
+    op.log = is_log;
     if (ONE_TILE) op.phase = WHOLE;
     Part part = find_part(slices);
     part = trim_to_chunks(part, x, part.origin);
@@ -81,15 +70,33 @@ TILE_KERNEL(softmax)(GRAL_BUFFER(u8, y), GRAL_BUFFER(const u8, x), GRAL_BUFFER(E
         if (is_leader(part)) segments[part.result] = sum;
         return;
     }
-    if (has_unaligned(part)) {
-        float result = normalized(unaligned.top, base_of(sum.top), closing_of(sum, op.log), op, op.log);
-        store_unaligned(y, part.origin, part, result);
-    }
+    float base = base_of(sum.top), closing = closing_of(sum, is_log);
+    if (has_unaligned(part)) store_unaligned(y, part.origin, part, normalized(unaligned.top, base, closing, op, is_log));
     GRAL_NO_UNROLL for (;;) {
-        if (op.log) NORMALIZE_TILE(1) else NORMALIZE_TILE(0)
+        GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) values[i] = normalized(values[i], base, closing, op, is_log);
         put(y, part.origin, part, tile_at(part, start), encode(values, part));
         if (start == 0) break;
         start -= tile_len(part);
         load_signed(x, part, tile_at(part, start), op, values);
     }
+}
+
+TILE_KERNEL(softmax)(GRAL_BUFFER(u8, y), GRAL_BUFFER(const u8, x), GRAL_BUFFER(ExpSum, segments), Softmax op,
+                     Slices slices) {
+    GRAL_START();
+    GRAL_BIND(u8, y);
+    GRAL_BIND(const u8, x);
+    GRAL_BIND(ExpSum, segments);
+    PART_SCRATCH(scratch);
+    softmax_part(y, x, segments, op, slices, 0, scratch);
+}
+
+TILE_KERNEL(log_softmax)(GRAL_BUFFER(u8, y), GRAL_BUFFER(const u8, x), GRAL_BUFFER(ExpSum, segments), Softmax op,
+                         Slices slices) {
+    GRAL_START();
+    GRAL_BIND(u8, y);
+    GRAL_BIND(const u8, x);
+    GRAL_BIND(ExpSum, segments);
+    PART_SCRATCH(scratch);
+    softmax_part(y, x, segments, op, slices, 1, scratch);
 }

@@ -1,7 +1,7 @@
 //! The formats of weight matrices, from their records in `gral_kernels::quant_formats`.
 
-// A build with no backend only names the formats.
-#![cfg_attr(not(any(feature = "cpu", feature = "gpu-kernels")), allow(dead_code))]
+// A build with no GPU backend uses only a part of this.
+#![cfg_attr(not(feature = "gpu-kernels"), allow(dead_code))]
 
 mod unpack;
 

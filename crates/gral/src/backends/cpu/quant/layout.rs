@@ -54,11 +54,12 @@ macro_rules! with_each_format {
                 }
             };
         }
+
+        pub(super) use specialize;
     };
 }
 
 gral_kernels::quant_formats!(with_each_format);
-pub(super) use specialize;
 
 impl Layout {
     /// The layout of a format, unless its rows are plain floats.

@@ -64,7 +64,7 @@ impl<'a> Attend<'a> {
         let args = params! { Decode {
             layout: self.layout(), q, lengths, mask, k, v, y, new_k, new_v, cos, sin, fault: queue.call.fault(), counters,
             parts, new_k_strides: steps(new_k), new_v_strides: steps(new_v), cos_stride: steps(cos)[2],
-            sin_stride: steps(sin)[2], table_rows: cos.map_or(0, |table| table.shape()[0]), half: half as u32,
+            sin_stride: steps(sin)[2], table_rows: cos.map_or(0, |table| table.shape()[0]), turning: half as u32,
             adjacent: pairing == Pairing::Adjacent, slots: slots as u32, max_parts: max_parts as u32,
         } };
         Ok(DecodeArgs { args })

@@ -62,15 +62,18 @@ impl Planned for SoftmaxOp {
         if let Some(staged) = Staged::new(card, staged::SOFTMAX_STAGED, dtype, self.axis, &tensors) {
             return SoftmaxRoute::Staged(staged);
         }
+        let (columns, generic, chunks) = if self.log {
+            (columns::LOG_SOFTMAX, generic::LOG_SOFTMAX, [aligned::LOG_SOFTMAX, unaligned::LOG_SOFTMAX])
+        } else {
+            (columns::SOFTMAX, generic::SOFTMAX, [aligned::SOFTMAX, unaligned::SOFTMAX])
+        };
         if inner > 1 {
-            return SoftmaxRoute::Tiled(
-                Tiles::columns(card, columns::SOFTMAX, dtype, self.axis).split_for_phases(card),
-            );
+            return SoftmaxRoute::Tiled(Tiles::columns(card, columns, dtype, self.axis).split_for_phases(card));
         }
         let rows =
             RowSet { dtype, count: outer, len, fit: Fit::of(card, dtype, len, tensors.map(|memory| (memory, len))) };
-        let chunks = [aligned::SOFTMAX, unaligned::SOFTMAX].map(|kernels| kernels.get(float_type(dtype)));
-        let tiled = || SoftmaxRoute::Tiled(rows.tiles_to_write(card, &chunks, generic::SOFTMAX));
+        let chunks = chunks.map(|kernels| kernels.get(float_type(dtype)));
+        let tiled = || SoftmaxRoute::Tiled(rows.tiles_to_write(card, &chunks, generic));
         in_clusters(card, rows).map_or_else(tiled, SoftmaxRoute::Cluster)
     }
 

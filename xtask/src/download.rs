@@ -45,6 +45,19 @@ fn cached_in(cache: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -
     Ok(folder)
 }
 
+/// A prefix with these packages of conda-forge, in the cache's folder `name`. It has moved since they were installed,
+/// so a package must not hold its own path.
+pub fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let folder = cached(name, |folder| {
+        eprintln!("fetching {name}");
+        run(Command::new("micromamba")
+            .args(["create", "--quiet", "--yes", "--override-channels", "--channel=conda-forge", "--prefix"])
+            .arg(folder.join("prefix"))
+            .args(packages))
+    })?;
+    Ok(folder.join("prefix"))
+}
+
 /// A Python wheel for x86-64 Linux, which pip fetches from the index that it is configured with.
 #[derive(Clone, Copy, Debug)]
 pub struct Wheel {

@@ -1,5 +1,6 @@
 //! Maintenance tasks of the workspace: `cargo xtask --help` lists them.
 
+mod api;
 mod kernels;
 mod packages;
 mod targets;
@@ -24,9 +25,11 @@ enum Task {
     },
     /// Compile the device kernels, with no GPU. By default this rebuilds the committed PTX that is stale.
     BuildKernels(kernels::Options),
+    /// Build the API reference, and fail if it lacks an item of a past release.
+    CheckApi(api::Options),
     /// Install and use the published crates outside the checkout, from their packages and from git. Needs OpenCL.
     CheckPackages,
-    /// Compile the published crates for every other target that rustup has installed.
+    /// Compile the published crates for Windows, and for every other target that rustup has installed.
     CheckTargets,
     /// Download the ROCm libraries that the tests use into the cache. Needs apt and micromamba.
     FetchRocm,
@@ -42,6 +45,7 @@ fn main() -> ExitCode {
             .args(check.then_some("--check"))
             .args(libraries)),
         Task::BuildKernels(options) => kernels::run(&options),
+        Task::CheckApi(options) => api::check(&options),
         Task::CheckPackages => packages::check(),
         Task::CheckTargets => targets::check(),
         Task::FetchRocm => gral_xtask::rocm::libraries().and(gral_xtask::rocm::older_libraries()).map(drop),

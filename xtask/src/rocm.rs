@@ -9,7 +9,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::download::cached;
+use crate::download::{cached, conda};
 use crate::{output, run};
 
 /// The release that the bindings are generated from.
@@ -44,14 +44,7 @@ pub fn under_loader(libraries: &Path, program: &Path) -> Command {
 
 /// The folder of ROCm 6's HIP runtime and hiprtc, which any program can open.
 pub fn older_libraries() -> Result<PathBuf> {
-    let folder = cached("rocm-6", |folder| {
-        eprintln!("fetching ROCm 6");
-        run(Command::new("micromamba")
-            .args(["create", "--quiet", "--yes", "--override-channels", "--channel=conda-forge", "--prefix"])
-            .arg(folder.join("prefix"))
-            .args(["hip-runtime-amd=6.3.3", "rocm-device-libs"]))
-    })?;
-    Ok(folder.join("prefix/lib"))
+    Ok(conda("rocm-6", &["hip-runtime-amd=6.3.3", "rocm-device-libs"])?.join("lib"))
 }
 
 /// Has apt-get fetch [`PACKAGES`] by `action`, and unpacks into `folder` all that arrives.

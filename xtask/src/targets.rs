@@ -1,24 +1,35 @@
 //! `cargo xtask check-targets`.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use gral_xtask::{cargo, output, run};
+use gral_xtask::download::conda;
+use gral_xtask::{cargo, output, root, run};
 use serde_json::Value;
 
 use crate::packages::published;
 
-/// Compiles the published crates for each installed target but the host's.
+/// The target that is always checked, since it is the least like the one that runs the tests.
+const WINDOWS: &str = "x86_64-pc-windows-msvc";
+
+/// Compiles the published crates for Windows, and for each installed target but the host's.
 pub fn check() -> Result<()> {
     let host = output(Command::new("rustc").args(["--print", "host-tuple"]))?;
     let installed = output(Command::new("rustup").args(["target", "list", "--installed"]))?;
-    let targets: Vec<_> = installed.lines().filter(|target| *target != host.trim()).collect();
-    if targets.is_empty() {
-        eprintln!("skipped: no other target is installed. `rustup target add` installs one");
+    let mut targets: Vec<_> = installed.lines().filter(|it| *it != host.trim()).map(|it| (it, None)).collect();
+    if !installed.lines().any(|target| target == WINDOWS) {
+        let advice =
+            || format!("no standard library for Windows: run `rustup target add {WINDOWS}`, or install micromamba");
+        targets.push((WINDOWS, Some(fetch_sysroot(WINDOWS).with_context(advice)?)));
     }
-    for target in targets {
+    for (target, sysroot) in targets {
         let mut check = cargo();
         check.args(["check", "--quiet", "--target", target, "--config", &skip_c_of_ring(target)?]);
+        if let Some(sysroot) = sysroot {
+            // With `--target`, these flags do not reach build scripts, which keep the host's library.
+            check.env("CARGO_ENCODED_RUSTFLAGS", format!("--sysroot={}", sysroot.display()));
+        }
         for package in published::all()? {
             check.args(["--package", &package.name]);
         }
@@ -26,6 +37,14 @@ pub fn check() -> Result<()> {
         eprintln!("compiled for {target}");
     }
     Ok(())
+}
+
+/// A folder with the target's standard library. conda-forge repackages Rust's own builds, so rustup's compiler of the
+/// same version takes them.
+fn fetch_sysroot(target: &str) -> Result<PathBuf> {
+    let about = output(Command::new("rustc").arg("--version").current_dir(root()))?;
+    let version = about.split(' ').nth(1).context("rustc gives no version")?;
+    conda(&format!("rust-std-{target}-{version}"), &[&format!("rust-std-{target}={version}")])
 }
 
 /// A setting that takes the place of ring's build script, which would need the target's C compiler.

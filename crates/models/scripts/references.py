@@ -2,7 +2,7 @@
 
 usage: references.py GGUF_FOLDER      the folder that holds smollm2-q8_0.gguf and smollm2-q4_k_m.gguf
 
-Needs torch, transformers, timm, pillow and gguf. docs/models.md says how the two GGUF files are made.
+Needs torch, transformers, timm, pillow and gguf. CONTRIBUTING.md says how the two GGUF files are made.
 """
 
 import json

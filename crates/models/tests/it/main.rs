@@ -1,4 +1,4 @@
-//! Tests of the models, their file readers and the program. `docs/models.md` says what they need.
+//! Tests of the models, their file readers and the program. `CONTRIBUTING.md` says what they need.
 
 #![forbid(unsafe_code)]
 

@@ -253,7 +253,8 @@ impl<'a> Step<'a> {
     fn new(collective: Collective, input: Option<View<'a>>, output: Option<View<'a>>) -> Result<Self> {
         let [from, to] = [input.or(output), output.or(input)].map(|view| view.map_or(DType::U8, |view| view.dtype()));
         ensure!(from == to, "{collective:?} cannot turn {from} into {to}");
-        Ok(Self { collective, dtype: from, input, output })
+        // Nothing is computed on a storage type, so it travels as bytes.
+        Ok(Self { collective, dtype: if from.is_storage() { DType::U8 } else { from }, input, output })
     }
 
     /// Its [`Exchange::count`], if its lengths and its rank fit a group of `size`.
@@ -277,7 +278,7 @@ impl<'a> Step<'a> {
 fn reduction(function: Reduce, dtype: DType) -> Result<Reduce> {
     let fits =
         matches!(function, Reduce::Sum | Reduce::Max | Reduce::Min) || function == Reduce::Mean && dtype.is_float();
-    ensure!(fits, "ranks cannot take the {function:?} of {dtype}");
+    ensure!(fits && !dtype.is_storage(), "ranks cannot take the {function:?} of {dtype}");
     Ok(function)
 }
 

@@ -27,7 +27,14 @@ macro_rules! types {
             /// Whether this is f32, f16 or bf16.
             #[inline]
             pub const fn is_float(self) -> bool {
-                match self { $(Self::$variant => types!($class)),* }
+                match self { $(Self::$variant => matches!(Class::$class, Class::Float)),* }
+            }
+
+            /// Whether it only stores values, as FP8 does. Copies, fills, gathers and caches take such a type, and ops
+            /// that compute refuse it.
+            #[inline]
+            pub const fn is_storage(self) -> bool {
+                match self { $(Self::$variant => matches!(Class::$class, Class::Storage)),* }
             }
 
             /// The name of the Rust type.
@@ -46,12 +53,19 @@ macro_rules! types {
 
         impl From<$rust> for Scalar {
             fn from(value: $rust) -> Self {
-                Self::$class(value.into())
+                types!($class value)
             }
         })*
     };
-    (Float) => { true };
-    (Int) => { false };
+    (Int $value:ident) => { Scalar::Int($value.into()) };
+    ($class:ident $value:ident) => { Scalar::Float($value.into()) };
+}
+
+#[allow(dead_code)]
+enum Class {
+    Float,
+    Int,
+    Storage,
 }
 
 gral_kernels::element_types!(types);
@@ -70,7 +84,7 @@ impl fmt::Display for DType {
     }
 }
 
-/// A Rust type that ops compute on. It is sealed.
+/// A Rust type that ops take. It is sealed.
 pub trait Element: bytemuck::Pod + Send + Sync + Into<Scalar> + sealed::Sealed {
     /// The type's run-time name.
     const DTYPE: DType;

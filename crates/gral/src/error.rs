@@ -72,13 +72,14 @@ struct Details {
     kind: ErrorKind,
     message: String,
     vendor_code: Option<i64>,
+    sequence: Option<usize>,
 }
 
 impl Error {
     /// Makes an error. Backends need this.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, message: message.into(), vendor_code: None }))
+        Self(Box::new(Details { kind, message: message.into(), vendor_code: None, sequence: None }))
     }
 
     /// Keeps the status code that a vendor's library returned.
@@ -96,6 +97,17 @@ impl Error {
     /// The status code that a vendor's library returned, if the error came from one.
     pub fn vendor_code(&self) -> Option<i64> {
         self.0.vendor_code
+    }
+
+    /// For an [`OutOfRange`](ErrorKind::OutOfRange) from attention, a sequence of the batch whose length, start or page
+    /// was bad. If several were, it is any one of them. A backend of contract version 1 names none.
+    pub fn sequence(&self) -> Option<usize> {
+        self.0.sequence
+    }
+
+    pub(crate) fn with_sequence(mut self, sequence: Option<usize>) -> Self {
+        self.0.sequence = sequence;
+        self
     }
 
     /// Puts what was being done in front of the message.

@@ -7,7 +7,7 @@ use super::coalesce::coalesce;
 use super::lower::lower;
 use super::strided_table::bypass_strided_table;
 use super::version::Versioned;
-use super::{Access, CONTRACT_VERSION, CopyOp, Memory, Op, Outcome, Stream, Tensor};
+use super::{Access, AppendAttentionOp, CONTRACT_VERSION, CopyOp, Memory, Op, Outcome, Stream, Tensor};
 use crate::{DType, Error, ErrorKind, Result};
 
 /// Whether scratch memory is filled with NaNs as it is handed out, so that a check shows any read of what the op has
@@ -60,7 +60,7 @@ impl<'a> Call<'a> {
 
     /// Whether the stream may see `op`.
     #[inline]
-    fn admits(&self, op: &Op) -> bool {
+    pub(super) fn admits(&self, op: &Op) -> bool {
         self.contract == CONTRACT_VERSION || op.version() <= self.contract
     }
 
@@ -93,7 +93,8 @@ impl<'a> Call<'a> {
     }
 
     /// One u32 on the device. An op that meets an index or a position out of range makes it non-zero, reads zeros in
-    /// place of what it pointed to, and skips writes to it.
+    /// place of what it pointed to, and skips writes to it. From version 2 on, the attention ops make it 2 + a sequence
+    /// that was out of range, or 1 to name none.
     #[inline]
     pub fn fault(&self) -> Memory {
         self.fault
@@ -169,6 +170,12 @@ impl<'a> Call<'a> {
             return Ok(());
         }
         self.note_route("staged");
+        // Values that lie in the keys must follow them to a stand-in. One number wide, they need none of their own.
+        let mut latent_width = None;
+        if let Op::AppendAttention(op @ AppendAttentionOp { v_in_k: true, .. }) = op {
+            latent_width = Some(op.v.shape[3]);
+            op.take_values_from_keys(1);
+        }
         let mut misfits = Vec::new();
         op.for_each_tensor(|tensor, access, form| {
             if !tensor.has_form(form) {
@@ -187,6 +194,9 @@ impl<'a> Call<'a> {
             }
             *tensor = stand_in;
         }
+        if let (Op::AppendAttention(op), Some(width)) = (&mut *op, latent_width) {
+            op.take_values_from_keys(width);
+        }
         // SAFETY: a contiguous tensor has every form, and the copies write only the op's own outputs.
         unsafe {
             self.offer(op)?;
@@ -198,7 +208,7 @@ impl<'a> Call<'a> {
     unsafe fn offer(&self, op: &Op) -> Result<()> {
         // SAFETY: the caller vouches for the op.
         if unsafe { self.offer_whole(op)? == Outcome::Declined && lower(op, self)? == Outcome::Declined } {
-            op.check_version("call", self.contract)?;
+            op.check_version(op.name(), self.contract)?;
             return Err(Error::new(ErrorKind::Unsupported, format!("this backend has no {}", op.name())));
         }
         Ok(())

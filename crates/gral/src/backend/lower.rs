@@ -1,4 +1,4 @@
-//! Splits a fused op that a backend declined into plain ones.
+//! Turns an op that a backend declined, or is too old for, into plainer ones.
 
 use super::*;
 use crate::{Activation, Binary, DType, Result};
@@ -13,7 +13,17 @@ pub(super) unsafe fn lower(op: &Op, call: &Call<'_>) -> Result<Outcome> {
     let steps = match op {
         Op::Gemv(op) => gemv(op, call)?,
         Op::QuantMatmul(op) if op.norm.is_some() || op.swiglu || op.residual.is_some() => quant_matmul(op, call)?,
-        Op::AppendAttention(op) => append_attention(op, call)?,
+        Op::AppendAttention(op) if is_plain_ops(op, call) => append_attention(op, call)?,
+        Op::Copy(CopyOp { x, y }) if x.dtype.is_storage() && y.dtype.is_float() => {
+            vec![DequantizeFp8Op { scale: 1.0, x: Tensor { dtype: DType::U8, ..*x }, y: *y }.into()]
+        }
+        Op::Copy(CopyOp { x, y }) if x.dtype.is_storage() && x.dtype == y.dtype => vec![on_bytes(*op)],
+        Op::IndexSelect(IndexSelectOp { y, .. }) | Op::TakeAlong(TakeAlongOp { y, .. }) if y.dtype.is_storage() => {
+            vec![on_bytes(*op)]
+        }
+        Op::Fill(FillOp { value, y }) if y.dtype.is_storage() => {
+            vec![on_bytes(FillOp { value: (value.to_bits(y.dtype) as u8).into(), y: *y }.into())]
+        }
         Op::Conv(op) if op.bias.is_some() || op.residual.is_some() || op.relu => conv(op, call)?,
         _ => return Ok(Outcome::Declined),
     };
@@ -22,6 +32,16 @@ pub(super) unsafe fn lower(op: &Op, call: &Call<'_>) -> Result<Outcome> {
         unsafe { call.run(&mut step)? };
     }
     Ok(Outcome::Done)
+}
+
+/// An op that only moves FP8 values, as one that moves bytes.
+fn on_bytes(mut op: Op) -> Op {
+    op.for_each_tensor(|tensor, _, _| {
+        if tensor.dtype.is_storage() {
+            tensor.dtype = DType::U8;
+        }
+    });
+    op
 }
 
 fn binary(function: Binary, a: Tensor, b: Tensor, y: Tensor) -> Op {
@@ -82,24 +102,36 @@ fn quant_matmul(op: &QuantMatmulOp, call: &Call<'_>) -> Result<Vec<Op>> {
     Ok(steps)
 }
 
+/// Whether plain ops can say it. A backend that is too old for the last of them must be refused before a cache changes.
+fn is_plain_ops(op: &AppendAttentionOp, call: &Call<'_>) -> bool {
+    op.query_starts.is_none() && op.page_table.is_none() && call.admits(&op.attention().into())
+}
+
 fn append_attention(op: &AppendAttentionOp, call: &Call<'_>) -> Result<Vec<Op>> {
     let [batch, tokens, _, _] = op.q.dims();
     let base = op.lengths.unsqueeze(1)?.broadcast(&[batch, tokens])?;
     let positions = Positions { base: Some(base), start: -(tokens as i64), step: 1 };
     let mut steps = Vec::new();
-    let mut turned = |x: Tensor| -> Result<Tensor> {
+    let mut turned = |x: Tensor, weight: Option<Tensor>| -> Result<Tensor> {
         let (Some(cos), Some(sin)) = (op.cos, op.sin) else { return Ok(x) };
         let y = call.scratch_tensor(x.dtype, x.shape())?;
-        let (weight_q, weight_k) = (None, None);
-        let rotation = op.rotation;
-        steps.push(RopeOp { rotation, q_heads: 0, eps: 0.0, x, cos, sin, positions, weight_q, weight_k, y }.into());
+        let (rotation, eps, weight_q, weight_k) = (op.rotation, op.eps, weight, weight);
+        steps.push(RopeOp { rotation, q_heads: 0, eps, x, cos, sin, positions, weight_q, weight_k, y }.into());
         Ok(y)
     };
-    let (q, new_k) = (turned(op.q)?, turned(op.new_k)?);
-    steps.push(AppendOp { x: new_k, positions, cache: op.k }.into());
-    steps.push(AppendOp { x: op.new_v, positions, cache: op.v }.into());
-    let AppendAttentionOp { scale, k, v, lengths, y, .. } = *op;
-    steps.push(AttentionOp { scale, causal: true, q, k, v, lengths: Some(lengths), mask: None, y }.into());
+    let (q, new_k) = (turned(op.q, op.weight_q)?, turned(op.new_k, op.weight_k)?);
+    let values = (!op.v_in_k).then_some((op.new_v, op.v_scale, op.v));
+    for (mut x, scale, cache) in [(new_k, op.k_scale, op.k)].into_iter().chain(values) {
+        if scale != 0.0 {
+            let (a, y) = (converted(x, DType::F32, call, &mut steps)?, call.scratch_tensor(DType::F32, x.shape())?);
+            steps.push(
+                BinaryOp { function: Binary::Div, a: Input::Tensor(a), b: Input::Scalar(scale.into()), y }.into(),
+            );
+            x = y;
+        }
+        steps.push(AppendOp { x, positions, cache }.into());
+    }
+    steps.push(AttentionOp { q, ..op.attention() }.into());
     Ok(steps)
 }
 

@@ -29,4 +29,4 @@ pub use tensor::{Access, Form, Input, Matrix, Memory, Rows, Tensor};
 pub(crate) use tensor::MAX_RANK;
 
 /// The version of the contract that this release of gral speaks.
-pub const CONTRACT_VERSION: u32 = 1;
+pub const CONTRACT_VERSION: u32 = 2;

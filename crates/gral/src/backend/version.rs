@@ -50,7 +50,6 @@ macro_rules! versioned_fields {
 pub(crate) use {since, versioned_fields};
 
 /// The version that a field of version `since` needs, with this value.
-#[allow(dead_code, reason = "no field is newer than version 1 yet")]
 pub(crate) fn of_option<T: Versioned + Default + PartialEq>(value: &T, since: u32) -> u32 {
     if *value == T::default() { 1 } else { value.version().max(since) }
 }

@@ -22,9 +22,31 @@ use crate::{Error, ErrorKind, Result};
 /// A list that no wait empties stops growing here. Its last entry then stands for all later work too.
 const MOST_ENTRIES: usize = 64;
 
-/// The kinds of op that have met an index out of range, as a bit for each [kind](Op::fault_kind).
-pub(crate) type Kinds = u64;
-const _: () = assert!(Op::FAULT_KINDS <= Kinds::BITS as usize);
+/// What the flag of each [kind](Op::fault_kind) of op holds.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Raised(pub(crate) [u32; Op::FAULT_KINDS]);
+
+impl Raised {
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// A flag that names a sequence is greater than one that does not, and so stays.
+    fn merge(self, other: Self) -> Self {
+        Self(std::array::from_fn(|kind| self.0[kind].max(other.0[kind])))
+    }
+
+    fn error(&self) -> Error {
+        let (mut ops, mut first) = (Vec::new(), None);
+        for ((name, names_sequence), flag) in Op::fault_names().zip(self.0).filter(|&(_, flag)| flag != 0) {
+            let sequence = (flag as usize).checked_sub(2).filter(|_| names_sequence);
+            ops.push(sequence.map_or(name.into(), |sequence| format!("sequence {sequence} of {name}")));
+            first = first.or(sequence);
+        }
+        let message = format!("an index, position or length on the device was out of range, in {}", ops.join(" and "));
+        Error::new(ErrorKind::OutOfRange, message).with_sequence(first)
+    }
+}
 
 /// The first tick of which something may have to be reported. It spares the usual wait a lock.
 struct Earliest(AtomicU64);
@@ -63,17 +85,17 @@ struct Book {
     unread: Option<u64>,
     /// Those on their way to the host, oldest first.
     readings: VecDeque<Arc<Reading>>,
-    raised: Vec<(u64, Kinds)>,
+    raised: Vec<(u64, Raised)>,
     /// With the tick of the communicator's last work too.
     peers: Vec<(u64, u64, Health)>,
 }
 
 impl Book {
-    fn raise(&mut self, tick: u64, kinds: Kinds) {
+    fn raise(&mut self, tick: u64, kinds: Raised) {
         match self.raised.len() {
-            _ if kinds == 0 => {}
+            _ if kinds.is_empty() => {}
             // The wait that covers this op must still fail, and the earlier entries serve earlier waits.
-            MOST_ENTRIES => self.raised[MOST_ENTRIES - 1] = (tick, self.raised[MOST_ENTRIES - 1].1 | kinds),
+            MOST_ENTRIES => self.raised[MOST_ENTRIES - 1] = (tick, self.raised[MOST_ENTRIES - 1].1.merge(kinds)),
             _ => self.raised.push((tick, kinds)),
         }
     }
@@ -119,7 +141,7 @@ impl Ledger {
     }
 
     /// Notes what all the unread flags were found to hold.
-    pub(crate) fn enter(&self, found: impl Iterator<Item = (u64, Kinds)>) {
+    pub(crate) fn enter(&self, found: impl Iterator<Item = (u64, Raised)>) {
         self.change(|book| {
             book.unread = None;
             found.for_each(|(tick, kinds)| book.raise(tick, kinds));
@@ -139,7 +161,7 @@ impl Ledger {
         let oldest = || self.book.lock().readings.front().cloned();
         let mut outcome = Ok(());
         while let Some(reading) = oldest().filter(|reading| wanted(reading)) {
-            let kinds = reading.wait().map_err(|error| outcome = Err(error)).unwrap_or(0);
+            let kinds = reading.wait().map_err(|error| outcome = Err(error)).unwrap_or_default();
             self.change(|book| {
                 // Another thread may have been faster.
                 if book.readings.pop_front_if(|front| Arc::ptr_eq(front, &reading)).is_some() {
@@ -177,7 +199,8 @@ impl Ledger {
         }
         report.fail(self.collect(|reading| reading.since <= tick));
         self.change(|book| {
-            report.kinds |= book.raised.extract_if(.., |entry| entry.0 <= tick).fold(0, |all, entry| all | entry.1);
+            let covered = book.raised.extract_if(.., |entry| entry.0 <= tick);
+            report.raised = covered.fold(report.raised, |all, entry| all.merge(entry.1));
             book.peers.retain_mut(|(first, last, check)| {
                 if *first > tick {
                     return true;
@@ -269,7 +292,7 @@ impl Timeline {
 /// What one wait has found.
 #[derive(Default)]
 pub(crate) struct Report {
-    kinds: Kinds,
+    raised: Raised,
     failure: Option<Error>,
 }
 
@@ -282,13 +305,8 @@ impl Report {
         match self {
             // After an aborted collective, indices may hold anything.
             Self { failure: Some(error), .. } => Err(error),
-            Self { kinds: 0, .. } => Ok(()),
-            Self { kinds, .. } => {
-                let raised = Op::fault_names().enumerate().filter(|(kind, _)| kinds >> kind & 1 != 0);
-                let ops = raised.map(|(_, name)| name).collect::<Vec<_>>().join(" and ");
-                let message = format!("an index, position or length on the device was out of range, in {ops}");
-                Err(Error::new(ErrorKind::OutOfRange, message))
-            }
+            Self { raised, .. } if raised.is_empty() => Ok(()),
+            Self { raised, .. } => Err(raised.error()),
         }
     }
 }

@@ -3,7 +3,9 @@
 //! `docs/operations.md` says what each computes. These hold for all:
 //!
 //! - No tensor is empty, except one that is looked into by indices or positions.
-//! - No output overlaps itself or another tensor, except that an input marked "may be `y`" may be exactly `y`.
+//! - No output overlaps itself or another tensor, except that an input marked "may be `y`" may be exactly `y`, and as
+//!   [`AppendAttentionOp::v_in_k`] says.
+//! - A [storage type](crate::DType::is_storage) is in no op but a copy, a fill, a gather, or as a cache.
 //! - All tensors of an [elementwise](Op::is_elementwise) op have one shape, of rank 1 or more, with axes merged where
 //!   possible and ordered by `y`'s strides, so contiguous work has rank 1. Any input of `y`'s type may be `y`.
 
@@ -30,6 +32,9 @@ macro_rules! ops {
         impl Op {
             /// Each op's [`Traits::FAULT`], by its place.
             pub(super) const FAULTS: &[Option<&str>] = &[$($name::FAULT),*];
+
+            /// Each op's [`Traits::NAMES_SEQUENCE`], by its place.
+            pub(super) const NAME_SEQUENCES: &[bool] = &[$($name::NAMES_SEQUENCE),*];
 
             /// The op's name in snake case.
             pub fn name(&self) -> &'static str {
@@ -114,6 +119,7 @@ macro_rules! ops {
     };
 }
 
+mod attention;
 mod parts;
 mod table;
 mod traits;
@@ -133,9 +139,9 @@ impl Op {
         if place == 0 { 0 } else { Self::faults_before(place - 1) + Self::FAULTS[place - 1].is_some() as usize }
     }
 
-    /// What an error calls each [kind](Self::fault_kind) of op.
-    pub(crate) fn fault_names() -> impl Iterator<Item = &'static str> {
-        Self::FAULTS.iter().flatten().copied()
+    /// What an error calls each [kind](Self::fault_kind) of op, and whether its flag may name a sequence.
+    pub(crate) fn fault_names() -> impl Iterator<Item = (&'static str, bool)> {
+        Self::FAULTS.iter().zip(Self::NAME_SEQUENCES).filter_map(|(name, &names)| Some(((*name)?, names)))
     }
 
     /// Whether each element of the output depends only on the elements in the same place of the inputs.

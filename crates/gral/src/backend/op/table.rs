@@ -73,6 +73,8 @@ ops! {
     }
 
     /// Elementwise: `y = x`, between any two types, as Rust's `as`. Within one type every bit is kept.
+    ///
+    /// FP8 is cast only to and from floats, as [`f8e4m3`](crate::f8e4m3) does it.
     Copy(CopyOp) "copy" {
         /// The input.
         x: Tensor => Read Any,
@@ -259,7 +261,7 @@ ops! {
         x: Tensor => Read Lanes,
         /// Where each token goes.
         positions: Positions => Read Any,
-        /// `[batch, capacity, heads, dim]`, of any float type.
+        /// `[batch, capacity, heads, dim]`, of any float type or FP8.
         cache: Tensor => Update Lanes,
     } + traits {
         const FAULT: Option<&str> = Some("append");
@@ -394,7 +396,7 @@ ops! {
     }
 
     /// `y = softmax(scale · q · kᵀ + mask) · v`. A query that sees no key gives zeros, and so does every query of a
-    /// sequence whose length is out of range.
+    /// sequence whose length is out of range. From version 2 on, a bad sequence b sets the fault flag to 2 + b.
     Attention(AttentionOp) "attention" {
         /// The factor of the scores.
         scale: f32,
@@ -402,25 +404,59 @@ ops! {
         causal: bool,
         /// `[batch, tokens, heads, dim]`, of a float type.
         q: Tensor => Read Lanes,
-        /// `[batch, capacity, kv_heads, dim]`, of `q`'s type, or 16-bit under an f32 `q`.
+        /// `[batch, capacity, kv_heads, dim]`, of `q`'s type, 16-bit under an f32 `q`, or FP8.
         k: Tensor => Read Lanes,
-        /// Of `k`'s shape and type.
+        /// Of `k`'s shape and type, but for [`v_dim`](Self::v_dim). It may overlap `k`.
         v: Tensor => Read Lanes,
         /// `[batch]`, of an index type: the keys in use. Without it, all of them.
         lengths: Option<Tensor> => Read Any,
         /// `[batch, heads, tokens, capacity]`, of any float type.
         mask: Option<Tensor> => Read Any,
-        /// Of `q`'s shape and type.
+        /// Of `q`'s shape and type, but as wide as `v`.
         y: Tensor => Write Lanes,
+        /// `[batch + 1]`, of an index type: a packed batch. The tensors of tokens then have the axes `[1, total, ..]`, and
+        /// sequence b has the rows from `starts[b]` up to `starts[b + 1]`. It is out of range unless
+        /// m ≤ `starts[b]` ≤ `starts[b + 1]` ≤ total, where m is the greatest of 0 and the earlier starts in `0..=total`.
+        /// Rows of no good sequence get zeros in `y` and −inf in `lse`. A sequence with no row is not checked further.
+        #[since = 2]
+        query_starts: Option<Tensor> => Read Any,
+        /// `[batch, most_pages]`, of an index type. `k` and `v` then have the axes `[pages, page_size, ..]`, with a page size
+        /// of 1 or more, and there are lengths. An entry is out of range if it names no page, and holds a key that a query sees.
+        #[since = 2]
+        page_table: Option<Tensor> => Read Any,
+        /// Unless it is 0, a query sees only the keys less than this far from its position. At most capacity + tokens + 1.
+        #[since = 2]
+        window: usize,
+        /// Unless it is 0, a scaled score s becomes `soft_cap · tanh(s / soft_cap)`, before the mask.
+        #[since = 2]
+        soft_cap: f32,
+        /// `[heads]`, f32: one more logit in each softmax's denominator.
+        #[since = 2]
+        sinks: Option<Tensor> => Read Contiguous,
+        /// `[batch, tokens, heads]`, f32: gets the natural log of each softmax's denominator.
+        #[since = 2]
+        lse: Option<Tensor> => Write Contiguous,
+        /// The factor of an FP8 `k`, finite and positive. It is 0 for any other type.
+        #[since = 2]
+        k_scale: f32,
+        /// Likewise for `v`.
+        #[since = 2]
+        v_scale: f32,
+        /// The width of a head of `v` and `y`, or 0 if that is `k`'s.
+        #[since = 2]
+        v_dim: usize,
     } + traits {
         const FAULT: Option<&str> = Some("attention");
-        fn has_indices(&self) -> bool { self.lengths.is_some() }
-        fn bytes(&self, all: f64) -> f64 { if self.lengths.is_some() { 0.0 } else { all } }
+        const NAMES_SEQUENCE: bool = true;
+        fn has_indices(&self) -> bool { self.lengths.is_some() || self.query_starts.is_some() }
+        fn bytes(&self, all: f64) -> f64 { if self.has_indices() || self.window > 0 { 0.0 } else { all } }
     }
 
     /// Turns `q` and `new_k` by their positions, appends `new_k` and `new_v` to the caches, and attends causally.
     ///
-    /// Token i of a sequence has position `length − tokens + i`. If declined, it becomes its plain ops.
+    /// Token i of a sequence has position `length − tokens + i`. From version 2 on, a sequence whose length is out of
+    /// range or below its tokens appends nothing and sees no key. An FP8 cache gets each value divided by its scale, in
+    /// f32. If declined, it becomes its plain ops, unless it is packed or paged.
     AppendAttention(AppendAttentionOp) "append_attention" {
         /// The factor of the scores.
         scale: f32,
@@ -430,7 +466,7 @@ ops! {
         q: Tensor => Read Lanes,
         /// `[batch, tokens, kv_heads, dim]`, of `q`'s type.
         new_k: Tensor => Read Lanes,
-        /// Of `new_k`'s shape and type.
+        /// Of `new_k`'s shape and type, but as wide as `v`.
         new_v: Tensor => Read Lanes,
         /// `[positions, half]`, f32. Both tables are there, or neither.
         cos: Option<Tensor> => Read Lanes,
@@ -438,14 +474,55 @@ ops! {
         sin: Option<Tensor> => Read Lanes,
         /// `[batch]`, of an index type: the keys in use, the new ones included.
         lengths: Tensor => Read Any,
-        /// `[batch, capacity, kv_heads, dim]`, of `q`'s type, or 16-bit under an f32 `q`.
+        /// `[batch, capacity, kv_heads, dim]`, of `q`'s type, 16-bit under an f32 `q`, or FP8.
         k: Tensor => Update Lanes,
-        /// Of `k`'s shape and type.
+        /// Of `k`'s shape and type, but for [`v_dim`](Self::v_dim).
         v: Tensor => Update Lanes,
-        /// Of `q`'s shape and type.
+        /// Of `q`'s shape and type, but as wide as `v`.
         y: Tensor => Write Lanes,
+        /// As [`AttentionOp::query_starts`].
+        #[since = 2]
+        query_starts: Option<Tensor> => Read Any,
+        /// As [`AttentionOp::page_table`].
+        #[since = 2]
+        page_table: Option<Tensor> => Read Any,
+        /// As [`AttentionOp::window`].
+        #[since = 2]
+        window: usize,
+        /// As [`AttentionOp::soft_cap`].
+        #[since = 2]
+        soft_cap: f32,
+        /// As [`AttentionOp::sinks`].
+        #[since = 2]
+        sinks: Option<Tensor> => Read Contiguous,
+        /// As [`AttentionOp::lse`].
+        #[since = 2]
+        lse: Option<Tensor> => Write Contiguous,
+        /// As [`AttentionOp::k_scale`].
+        #[since = 2]
+        k_scale: f32,
+        /// As [`AttentionOp::v_scale`].
+        #[since = 2]
+        v_scale: f32,
+        /// As [`AttentionOp::v_dim`].
+        #[since = 2]
+        v_dim: usize,
+        /// `[dim]`, of `q`'s type: the weight of an RMS norm of each head of `q`, before it turns. Both weights are there,
+        /// with the tables, or neither.
+        #[since = 2]
+        weight_q: Option<Tensor> => Read Contiguous,
+        /// Likewise for `new_k`.
+        #[since = 2]
+        weight_k: Option<Tensor> => Read Contiguous,
+        /// The norm's epsilon.
+        #[since = 2]
+        eps: f32,
+        /// Whether `v` is a view of the start of each head of `k`, with the same scale. Only `new_k` is appended then.
+        #[since = 2]
+        v_in_k: bool,
     } + traits {
         const FAULT: Option<&str> = Some("append_attention");
+        const NAMES_SEQUENCE: bool = true;
         fn bytes(&self, _: f64) -> f64 { 0.0 }
     }
 

@@ -22,6 +22,9 @@ pub(super) trait Traits {
     /// If it can meet an index out of range, the method of the user's stream that the error then names.
     const FAULT: Option<&str> = None;
 
+    /// Whether, from contract version 2 on, its fault flag holds 2 + the sequence that was out of range.
+    const NAMES_SEQUENCE: bool = false;
+
     /// For an op with a [`FAULT`](Self::FAULT), whether this call has indices on the device.
     fn has_indices(&self) -> bool {
         true

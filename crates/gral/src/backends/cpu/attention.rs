@@ -177,7 +177,7 @@ fn weigh(scores: &mut [f32], [peak, total]: &mut [f32; 2], sums: &mut [f32]) {
 }
 
 pub(super) unsafe fn append_attention(op: &AppendAttentionOp, call: &Call<'_>) -> Result<()> {
-    let AppendAttentionOp { scale, rotation, k, v, lengths, y, .. } = *op;
+    let AppendAttentionOp { rotation, k, v, lengths, .. } = *op;
     let [batch, tokens, _, _] = op.q.dims();
     let base = Some(lengths.unsqueeze(1)?.broadcast(&[batch, tokens])?);
     let positions = Positions { base, start: -(tokens as i64), step: 1 };
@@ -195,6 +195,6 @@ pub(super) unsafe fn append_attention(op: &AppendAttentionOp, call: &Call<'_>) -
         let (q, new_k) = (turned(op.q)?, turned(op.new_k)?);
         position::append(&AppendOp { x: new_k, positions, cache: k }, call)?;
         position::append(&AppendOp { x: op.new_v, positions, cache: v }, call)?;
-        attention(&AttentionOp { scale, causal: true, q, k, v, lengths: Some(lengths), mask: None, y }, call)
+        attention(&AttentionOp { q, ..op.attention() }, call)
     }
 }

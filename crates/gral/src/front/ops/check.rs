@@ -11,6 +11,19 @@ pub(super) fn float(name: &str, tensor: &Tensor) -> Result<()> {
     Ok(())
 }
 
+/// For an op that takes floats and integers alike.
+#[inline]
+pub(super) fn computable(name: &str, dtype: DType) -> Result<()> {
+    ensure!(!dtype.is_storage(), "{name} is {dtype}, which only stores values: copy it to a float type first");
+    Ok(())
+}
+
+pub(super) fn cache(name: &str, tensor: &Tensor) -> Result<()> {
+    let fits = tensor.dtype.is_float() || tensor.dtype.is_storage();
+    ensure!(fits, "{name} is {tensor}, and must be f32, f16, bf16 or f8e4m3");
+    Ok(())
+}
+
 pub(super) fn index(name: &str, tensor: &Tensor) -> Result<()> {
     ensure!(tensor.dtype.is_index(), "{name} is {tensor}, and must be u32, i32 or i64");
     Ok(())

@@ -64,11 +64,11 @@ fn as_given(operand: &Operand<'_>, y: &Tensor) -> Input {
 
 fn suit(name: &str, value: Scalar, dtype: DType) -> Result<Scalar> {
     let range = match dtype {
-        DType::F32 | DType::F16 | DType::BF16 => return Ok(Scalar::Float(value.to_f32().into())),
         DType::U8 => 0..=u8::MAX.into(),
         DType::U32 => 0..=u32::MAX.into(),
         DType::I32 => i32::MIN.into()..=i32::MAX.into(),
         DType::I64 => i64::MIN..=i64::MAX,
+        _ => return Ok(Scalar::Float(value.to_f32().into())),
     };
     match value {
         Scalar::Int(whole) if range.contains(&whole) => Ok(value),
@@ -135,6 +135,7 @@ impl Stream {
         self.job("binary", |job| {
             job.declare(y.0.allocation, true)?;
             let y = &y.0.tensor;
+            check::computable("y", y.dtype)?;
             if matches!(function, Binary::Pow | Binary::Swiglu | Binary::TanhPrime) {
                 check::float("y", y)?;
             }
@@ -170,6 +171,7 @@ impl Stream {
                 (Operand::InPlace, _) | (_, Operand::InPlace) => y.dtype,
                 _ => return Err(invalid!("a or b must be a tensor")),
             };
+            check::computable("an input", dtype)?;
             let (a, b) = (job.input("a", a, dtype, &y)?, job.input("b", b, dtype, &y)?);
             let (a, b) = (as_stored(a, dtype), as_stored(b, dtype));
             // SAFETY: the inputs have one type, one is a tensor, and the output is u8.
@@ -187,6 +189,7 @@ impl Stream {
     ) -> Result<()> {
         self.job("select", |job| {
             let y = job.write(y)?;
+            check::computable("y", y.dtype)?;
             let condition = job.spread("condition", condition.into().into(), DType::U8, &y)?;
             let (a, b) = (job.input("a", a.into(), y.dtype, &y)?, job.input("b", b.into(), y.dtype, &y)?);
             // SAFETY: the condition is u8, and the rest have one type.
@@ -195,11 +198,19 @@ impl Stream {
     }
 
     /// `y = x`, cast as by Rust's `as`. With the right views this is also transpose, permute, repeat and concatenate.
+    ///
+    /// [FP8](crate::f8e4m3::from_f32) is cast only to and from floats, and saturates.
     pub fn copy<'a>(&'a self, x: impl Into<View<'a>>, y: impl Into<ViewMut<'a>>) -> Result<()> {
         self.job("copy", |job| {
             let y = job.write(y)?;
             let x = job.read(x)?.broadcast(y.shape())?;
-            // SAFETY: a copy takes any two types.
+            if x.dtype.is_storage() != y.dtype.is_storage() {
+                ensure!(
+                    x.dtype.is_float() || y.dtype.is_float(),
+                    "{x} cannot be cast to {y}: go by way of a float type"
+                );
+            }
+            // SAFETY: a copy takes any two types that are left.
             unsafe { job.map(&y, CopyOp { x, y }) }
         })
     }

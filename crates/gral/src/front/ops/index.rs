@@ -53,6 +53,7 @@ impl Stream {
     ) -> Result<()> {
         self.job("index_add", |job| {
             let (x, indices, y) = (job.read(x)?, job.read(indices)?, job.write(y)?);
+            check::computable("y", y.dtype)?;
             let axis = check_slices(&y, axis, &indices, &x)?;
             // SAFETY: the shapes and types are checked.
             if x.is_empty() { Ok(()) } else { unsafe { job.submit(IndexAddOp { axis, x, indices, y }) } }
@@ -81,7 +82,7 @@ impl Stream {
         })
     }
 
-    /// Writes each token of `x` into a cache at its position, converting between float types.
+    /// Writes each token of `x` into a cache at its position, casting it to the cache's float type or to FP8.
     ///
     /// `x` is `[tokens, dim]`, `[tokens, heads, dim]` or `[batch, tokens, heads, dim]`, and the cache has its capacity
     /// in place of `tokens`. `positions` broadcasts to `[batch, tokens]`. Of two tokens at one position, the later wins.
@@ -94,7 +95,7 @@ impl Stream {
         self.job("append", |job| {
             let (x, positions, cache) = (job.read(x)?, job.read(positions)?, job.write(cache)?);
             check::float("x", &x)?;
-            check::float("the cache", &cache)?;
+            check::cache("the cache", &cache)?;
             ensure!(matches!(x.rank(), 2..=4), "x is {x}, and must have two to four axes");
             let fits = check::agrees_off_axis(x.shape(), cache.shape(), usize::from(x.rank() == 4));
             ensure!(fits, "{x} and the cache {cache} differ outside the axis of tokens");

@@ -67,6 +67,7 @@ impl Stream {
 
 fn reduce<'a>(job: &mut Job<'a>, function: Reduce, x: View<'a>, axes: &[usize], y: ViewMut<'a>) -> Result<()> {
     let (x, y) = (job.read(x)?, job.write(y)?);
+    check::computable("x", x.dtype)?;
     let mut folded = [false; MAX_RANK];
     for &axis in axes {
         ensure!(axis < x.rank(), "{x} has no axis {axis}");

@@ -14,15 +14,15 @@ pub struct Rope<'a> {
     sin: View<'a>,
     pairing: Pairing,
     positions: Option<View<'a>>,
-    norm: Option<HeadNorm<'a>>,
+    norm: Option<HeadNorm<View<'a>>>,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct HeadNorm<'a> {
-    weight_q: View<'a>,
-    weight_k: View<'a>,
-    q_heads: usize,
-    eps: f32,
+pub(super) struct HeadNorm<T> {
+    pub weight_q: T,
+    pub weight_k: T,
+    pub q_heads: usize,
+    pub eps: f32,
 }
 
 impl<'a> Rope<'a> {
@@ -52,8 +52,17 @@ impl<'a> Rope<'a> {
         Self { norm: Some(HeadNorm { weight_q: weight_q.into(), weight_k: weight_k.into(), q_heads, eps }), ..self }
     }
 
-    pub(super) fn is_plain(&self) -> bool {
-        self.positions.is_none() && self.norm.is_none()
+    pub(super) fn has_positions(&self) -> bool {
+        self.positions.is_some()
+    }
+
+    /// Checks the norm's weights against the heads of `x`.
+    pub(super) fn norm(&self, job: &mut Job<'a>, x: &Tensor) -> Result<Option<HeadNorm<Tensor>>> {
+        let Some(HeadNorm { weight_q, weight_k, q_heads, eps }) = self.norm else { return Ok(None) };
+        let (weight_q, weight_k) = (job.read(weight_q)?, job.read(weight_k)?);
+        check::is("weight_q", &weight_q, x.dtype, &x.dims::<1>())?;
+        check::is("weight_k", &weight_k, x.dtype, &x.dims::<1>())?;
+        Ok(Some(HeadNorm { weight_q, weight_k, q_heads, eps }))
     }
 
     /// Checks the tables against heads of `dim` values.
@@ -100,12 +109,9 @@ fn rope<'a>(job: &mut Job<'a>, x: Operand<'a>, y: ViewMut<'a>, options: Rope<'a>
     };
     let (x, y) = (x.with_rank(4), y.with_rank(4));
     let mut op = RopeOp { rotation, q_heads: 0, eps: 0.0, x, cos, sin, positions, weight_q: None, weight_k: None, y };
-    if let Some(norm) = options.norm {
-        let (weight_q, weight_k) = (job.read(norm.weight_q)?, job.read(norm.weight_k)?);
-        check::is("weight_q", &weight_q, x.dtype, &[dim])?;
-        check::is("weight_k", &weight_k, x.dtype, &[dim])?;
-        ensure!(norm.q_heads <= heads, "q_heads is {}, and x has {heads} heads", norm.q_heads);
-        (op.weight_q, op.weight_k, op.q_heads, op.eps) = (Some(weight_q), Some(weight_k), norm.q_heads, norm.eps);
+    if let Some(HeadNorm { weight_q, weight_k, q_heads, eps }) = options.norm(job, &x)? {
+        ensure!(q_heads <= heads, "q_heads is {q_heads}, and x has {heads} heads");
+        (op.weight_q, op.weight_k, op.q_heads, op.eps) = (Some(weight_q), Some(weight_k), q_heads, eps);
     }
     // SAFETY: the shapes and types are checked, and `x` is `y` or apart from it.
     if y.is_empty() { Ok(()) } else { unsafe { job.submit(op) } }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::queue::{State, Turn};
 use super::{Queue, Use};
 use crate::backend::{Call, Event, Memory, Op};
-use crate::front::fault::Kinds;
+use crate::front::fault::Raised;
 use crate::front::memory::{Allocation, HostRef, SharedAllocation};
 use crate::front::order::Timeline;
 use crate::{Device, MemoryKind, Result};
@@ -32,9 +32,10 @@ impl Flags {
         self.0.memory().advance(kind.unwrap_or(0) * Call::FLAG_BYTES)
     }
 
-    fn raised(copy: &[u32]) -> Kinds {
-        let flags = copy.iter().step_by(Call::FLAG_BYTES / size_of::<u32>());
-        flags.enumerate().map(|(kind, &flag)| Kinds::from(flag != 0) << kind).sum()
+    /// What a copy of them holds. Before contract version 2, a flag said no more than whether it was raised.
+    fn raised(copy: &[u32], device: &Device) -> Raised {
+        let most = if device.contract() < 2 { 1 } else { u32::MAX };
+        Raised(std::array::from_fn(|kind| copy[kind * Call::FLAG_BYTES / size_of::<u32>()].min(most)))
     }
 }
 
@@ -71,12 +72,12 @@ impl Reading {
         self.timeline.is_done(self.tick) || self.arrived.as_ref().is_some_and(|it| it.is_done().unwrap_or(false))
     }
 
-    pub(crate) fn wait(&self) -> Result<Kinds> {
+    pub(crate) fn wait(&self) -> Result<Raised> {
         // The guard would wait too, but for all of the stream's later work.
         if !self.timeline.is_done(self.tick) && self.arrived.as_ref().is_some_and(|it| it.synchronize().is_ok()) {
             self.timeline.set_done(self.tick);
         }
-        Ok(Flags::raised(&HostRef::unreported(&self.copy, Flags::WORDS)?))
+        Ok(Flags::raised(&HostRef::unreported(&self.copy, Flags::WORDS)?, &self.copy.device))
     }
 }
 
@@ -126,9 +127,9 @@ impl Queue {
         }
 
         state.watched = Watched::default();
-        let found = || watched.iter().zip(copies.iter().map(|copy| Flags::raised(copy)));
+        let found = || watched.iter().zip(copies.iter().map(|copy| Flags::raised(copy, &self.device)));
         self.timeline.ledger.enter(found().map(|((since, _), kinds)| (*since, kinds)));
-        let mut raised = found().filter(|&(_, kinds)| kinds != 0);
+        let mut raised = found().filter(|&(_, kinds)| !kinds.is_empty());
         raised.try_for_each(|((_, flags), _)| self.turn_with(state, |turn| turn.lower(flags)))
     }
 

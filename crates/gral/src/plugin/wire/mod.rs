@@ -13,7 +13,7 @@ use crate::backend::*;
 use crate::{Activation, Binary, Compare, Distribution, Pairing, PoolMode, QuantFormat, Reduce, Scalar, Unary};
 
 /// Room for the largest op.
-const MOST_WORDS: usize = 256;
+const MOST_WORDS: usize = 320;
 
 /// The words of `gral_op`: its size in bytes, and its kind.
 const HEADER_WORDS: usize = 2;

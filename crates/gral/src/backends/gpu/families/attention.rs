@@ -26,14 +26,13 @@ impl<'a> Attend<'a> {
 
     /// Only the decoding kernel appends, and only one token: more would read each other's keys.
     pub fn fused(appended: &'a AppendAttentionOp, card: &Card) -> Option<Self> {
-        let AppendAttentionOp { scale, q, lengths, k, v, y, .. } = *appended;
-        let op = AttentionOp { scale, causal: true, q, k, v, lengths: Some(lengths), mask: None, y };
+        let (op, q) = (appended.attention(), appended.q);
         let work = Self { op, appended: Some(appended) };
         (q.shape()[1] == 1 && matches!(work.choose(card), AttentionRoute::Decode { .. })).then_some(work)
     }
 
     fn layout(&self) -> Attention {
-        let AttentionOp { scale, causal, q, k, v, lengths, mask, y } = self.op;
+        let AttentionOp { scale, causal, q, k, v, lengths, mask, y, .. } = self.op;
         let ([batch, tokens, heads, dim], [capacity, kv_heads, _]) = (q.dims(), k.dims());
         let [mask_batch, mask_head, mask_token, mask_key] = mask.map_or([0; 4], |mask| mask.steps());
         params! { Attention {

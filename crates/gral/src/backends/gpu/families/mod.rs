@@ -24,6 +24,7 @@ use self::elementwise::{IntegerMap, Map};
 use self::gemm::ImplicitGemm;
 use super::{Card, Planned};
 use crate::backend::Op;
+use crate::backend::version::Versioned;
 
 /// What is done with an op's work, whose type differs from one family to the next.
 pub(super) trait Visitor {
@@ -36,6 +37,9 @@ pub(super) trait Visitor {
 #[inline]
 pub(super) fn dispatch<V: Visitor>(op: &Op, card: &Card, visitor: V) -> Option<V::Output> {
     Some(match op {
+        Op::Copy(_) | Op::Fill(_) | Op::Append(_) | Op::Attention(_) | Op::AppendAttention(_) if op.version() > 1 => {
+            return None;
+        }
         Op::Unary(op) => visitor.visit(&Map::unary(op)),
         Op::Binary(op) if op.y.dtype.is_float() => visitor.visit(&Map::binary(op)),
         Op::Binary(op) => visitor.visit(&IntegerMap::binary(op)?),

@@ -69,7 +69,7 @@ fn project(format: QuantFormat, tokens: usize, [rows, cols]: [usize; 2]) -> Op {
 
 fn attend(dtype: DType, [batch, tokens, keys]: [usize; 3], [heads, kv_heads, dim]: [usize; 3]) -> Op {
     let (q, k) = (tensor(dtype, &[batch, tokens, heads, dim]), tensor(dtype, &[batch, keys, kv_heads, dim]));
-    AttentionOp { scale: 1.0, causal: true, q, k, v: k, lengths: None, mask: None, y: q }.into()
+    AttentionOp::plain(1.0, true, [q, k, k, q]).into()
 }
 
 fn convolve(channels: usize, side: usize, size: usize, groups: usize) -> Op {

@@ -11,6 +11,7 @@ use gral::{Device, ErrorKind, MemoryKind, Stream};
 
 use crate::case::{Case, Malformed};
 use crate::generate::spec::Spec;
+use crate::reference::Rounding;
 use crate::run::{self, Failure};
 use crate::workload::{self, Workload};
 use crate::{file, ops};
@@ -204,6 +205,8 @@ pub(crate) fn run_entries<E: Borrow<Entry> + Send>(
 ) -> gral::Result<()> {
     let (stream, entries) = (device.stream()?, &Mutex::new(entries));
     let threads = thread::available_parallelism().map_or(1, usize::from).min(32);
+    // The one library that serves OpenCL does only f32 products, which it rounds as any kernel does.
+    let rounding = if matches!(device.backend(), "cpu" | "opencl") { Rounding::Own } else { Rounding::Libraries };
     thread::scope(|scope| {
         // Each entry gets a channel of its own, and those wait here in the entries' order.
         let (queue, pending) = sync_channel(AHEAD * threads);
@@ -214,7 +217,7 @@ pub(crate) fn run_entries<E: Borrow<Entry> + Send>(
                 let entry = entries.next()?;
                 queue.send(receiver).ok()?;
                 drop(entries);
-                let built = entry.borrow().build(seed);
+                let built = entry.borrow().build(seed, rounding);
                 sender.send((entry, built)).ok()
             };
             scope.spawn(move || while build_one().is_some() {});
@@ -243,11 +246,11 @@ impl Entry {
         patterns.iter().any(|pattern| self.name.contains(pattern.as_ref()) || self.op.contains(pattern.as_ref()))
     }
 
-    fn build(&self, seed: u64) -> Built {
+    fn build(&self, seed: u64, rounding: Rounding) -> Built {
         Ok(match &self.source {
             Source::Stored(case) => Some(case.clone()),
-            Source::Generated(spec) => Some(spec.build(&self.name, seed)?),
-            Source::Drawn(spec, seed) => Some(spec.build(&self.name, *seed)?),
+            Source::Generated(spec) => Some(spec.build(&self.name, seed, rounding)?),
+            Source::Drawn(spec, seed) => Some(spec.build(&self.name, *seed, rounding)?),
             Source::Large(_) => None,
         })
     }

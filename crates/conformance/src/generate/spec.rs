@@ -9,6 +9,7 @@ use super::data::{Data, Rng};
 use crate::case::{Call, Case, Malformed, Placement, Tolerance};
 use crate::element::Element;
 use crate::ops;
+use crate::reference::Rounding;
 use crate::run::arguments::is_matrix;
 use crate::tensor::{Tensor, count};
 
@@ -259,7 +260,7 @@ impl Spec {
         self.operands().map(|operand| count(&operand.shape) as u64).sum::<u64>() + self.work / 8
     }
 
-    pub fn build(&self, name: &str, seed: u64) -> Result<Case, Malformed> {
+    pub fn build(&self, name: &str, seed: u64, rounding: Rounding) -> Result<Case, Malformed> {
         let mut rng = Rng::new(seed, name);
         let inputs = self.inputs.iter().map(|(Operand { key, dtype, shape }, data)| {
             // Along a stride of 0, all elements are one.
@@ -277,20 +278,25 @@ impl Spec {
             adjust(&mut case);
         }
         if case.call.error.is_none() {
-            self.answer(&mut case)?;
+            self.answer_for(&mut case, rounding)?;
         }
         Ok(case)
     }
 
     /// Gives `case` the reference's outputs, and this spec's tolerances for them.
     pub fn answer(&self, case: &mut Case) -> Result<(), Malformed> {
+        self.answer_for(case, Rounding::Libraries)
+    }
+
+    fn answer_for(&self, case: &mut Case, rounding: Rounding) -> Result<(), Malformed> {
         for (Operand { key, .. }, data) in &self.inputs {
             if let Data::OutputOf(op) = data {
-                let answer = ops::solve(op, &case.call.params, &case.inputs, &case.inputs, false)?;
+                let answer = ops::solve(op, &case.call.params, &case.inputs, &case.inputs, None)?;
                 case.inputs.extend(answer.outputs.into_iter().filter(|(known, _)| known == key));
             }
         }
-        let answer = ops::solve(&case.call.op, &case.call.params, &case.inputs, &case.outputs, self.ranged)?;
+        let answer =
+            ops::solve(&case.call.op, &case.call.params, &case.inputs, &case.outputs, self.ranged.then_some(rounding))?;
         case.call.error = answer.out_of_range.then(|| "out_of_range".into());
         case.call.tolerance =
             answer.outputs.iter().map(|(key, want)| (key.clone(), self.tolerance(key, want))).collect();

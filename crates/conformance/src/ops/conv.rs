@@ -3,7 +3,7 @@
 use gral::Conv;
 use gral::DType::{self, F16, F32};
 
-use super::gemm::finish;
+use super::gemm::finisher;
 use super::{Op, only, with};
 use crate::element::Element;
 use crate::generate::data::{Data, NORMAL};
@@ -112,7 +112,16 @@ fn finished(job: &Job, sums: &[Sum]) -> Solved<Vec<Bounded>> {
         0.0
     };
     let spread = if share == 0.0 { 0.0 } else { share * sums.iter().map(Sum::sway).fold(0.0, f64::max) };
-    Ok(sums.iter().map(|sum| finish(sum, tf32).loosen(spread)).collect())
+    let finish = finisher(job, dtype)?;
+    if !job.allows_for_libraries() {
+        return Ok(sums.iter().map(|sum| finish(sum).loosen(spread)).collect());
+    }
+    // A library pads channels, groups and taps with zeros, which turn a value that is not finite into NaN elsewhere.
+    let factors = ["x", "w", "dy"].iter().filter_map(|key| job.optional(key));
+    let spoiled = factors.flatten().any(|value| !value.is_finite());
+    let stored =
+        |sum: &Sum| if dtype == F32 { finish(sum) } else { sum.stored_in_parts(finish(sum), Element::of(dtype)) };
+    Ok(sums.iter().map(|sum| stored(sum).loosen(spread).or_nan_if(spoiled)).collect())
 }
 
 /// For each index of `axis`, whether the input has a value there that is not finite. A kernel may multiply that by

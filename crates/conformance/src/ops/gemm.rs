@@ -5,6 +5,7 @@ use gral::{Gemm, Stream};
 
 use super::Op;
 use super::arithmetic::blend;
+use crate::element::Element;
 use crate::generate::data::{Data, NORMAL};
 use crate::generate::draw::Draw;
 use crate::generate::spec::{Layout, Spec};
@@ -47,14 +48,17 @@ fn run<'a>(stream: &'a Stream, args: &mut Arguments<'a>, [a, b, c]: [&str; 3]) -
     Ok(stream.gemm(a, b, args.output(c)?, options)?)
 }
 
-/// A sum of products whose two factors may each have been cut to TF32's 11 bits.
-pub(super) fn finish(sum: &Sum, tf32: bool) -> Bounded {
-    sum.finish(DEEP).loosen(if tf32 { sum.sway() / 512.0 } else { 0.0 })
+/// How to finish a sum of products of `dtype`. Under `tf32`, each f32 factor may have been cut to 11 bits.
+pub(super) fn finisher(job: &Job, dtype: DType) -> Solved<impl Fn(&Sum) -> Bounded + use<>> {
+    let cut = job.params.flag("tf32")? && dtype == F32;
+    // A library may add up any number of terms one after another.
+    let depth = if job.allows_for_libraries() { usize::MAX } else { DEEP };
+    Ok(move |sum: &Sum| sum.finish(depth).loosen(if cut { sum.sway() / 512.0 } else { 0.0 }))
 }
 
 /// The dot product of each of `m` rows of `a` with each of `n` rows of `b`.
-fn row_products(a: &[f64], b: &[f64], [m, n, k]: [usize; 3], tf32: bool) -> Vec<Bounded> {
-    (0..m * n).map(|i| finish(&Sum::dot(&a[i / n * k..][..k], &b[i % n * k..][..k]), tf32)).collect()
+fn row_products(a: &[f64], b: &[f64], [m, n, k]: [usize; 3], finish: impl Fn(&Sum) -> Bounded) -> Vec<Bounded> {
+    (0..m * n).map(|i| finish(&Sum::dot(&a[i / n * k..][..k], &b[i % n * k..][..k]))).collect()
 }
 
 /// `tensor`, with its last two axes exchanged if `exchange`.
@@ -70,25 +74,32 @@ pub(super) fn oriented(tensor: &Tensor, exchange: bool) -> Tensor {
 fn put_blended(job: &mut Job, key: &str, product: Vec<Bounded>) -> Solved {
     let (alpha, beta) = (job.params.float_or("alpha", 1.0)?, job.params.float_or("beta", 0.0)?);
     let old = if beta == 0.0 { vec![0.0; product.len()] } else { job.floats(key)? };
-    job.put(key, product.into_iter().zip(old).map(|(product, old)| blend(alpha, product, beta, old)))
+    // A library may round both terms to a 16-bit output's type before it adds them.
+    let element = Element::of(job.output(key)?.dtype);
+    let rounds_twice = job.allows_for_libraries() && element.dtype != F32 && alpha != 0.0 && beta != 0.0;
+    let blended = |(product, old): (Bounded, f64)| match rounds_twice {
+        true => (product * alpha).maybe_rounded(element) + (Bounded::from(old) * beta).maybe_rounded(element),
+        false => blend(alpha, product, beta, old),
+    };
+    job.put(key, product.into_iter().zip(old).map(blended))
 }
 
 fn solve_gemm(job: &mut Job) -> Solved {
     let a = oriented(job.input("a")?, job.params.flag("transpose_a")?);
     let b = oriented(job.input("b")?, job.shape("b")?.len() > 1 && !job.params.flag("transpose_b")?);
-    let (shape, tf32) = (job.shape("c")?, job.params.flag("tf32")? && a.dtype == F32);
+    let (shape, finish) = (job.shape("c")?, finisher(job, a.dtype)?);
     // A vector counts as one row, and c has no axis for it.
     let rows = [&a, &b].map(|side| side.shape.iter().rev().nth(1).copied());
     let batch = &shape[..shape.len() - rows.iter().flatten().count()];
     let sizes @ [m, n, k] = [rows[0].unwrap_or(1), rows[1].unwrap_or(1), a.shape[a.shape.len() - 1]];
     let (a, b) = (a.broadcast(&[batch, &[m, k]].concat()).floats(), b.broadcast(&[batch, &[n, k]].concat()).floats());
-    let products = (0..count(batch)).flat_map(|i| row_products(&a[i * m * k..], &b[i * n * k..], sizes, tf32));
+    let products = (0..count(batch)).flat_map(|i| row_products(&a[i * m * k..], &b[i * n * k..], sizes, &finish));
     put_blended(job, "c", products.collect())
 }
 
 fn solve_gemv(job: &mut Job) -> Solved {
     let (a, x) = (job.input("a")?, job.floats("x")?);
-    put_blended(job, "y", row_products(&a.floats(), &x, [a.shape[0], 1, x.len()], false))
+    put_blended(job, "y", row_products(&a.floats(), &x, [a.shape[0], 1, x.len()], finisher(job, a.dtype)?))
 }
 
 pub fn gemm([dtype, output]: [DType; 2], batch: &[usize], [m, n, k]: [usize; 3]) -> Spec {

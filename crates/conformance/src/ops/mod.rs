@@ -23,7 +23,7 @@ use gral::Stream;
 use crate::case::{Call, Malformed, Params};
 use crate::generate::draw::Draw;
 use crate::generate::spec::Spec;
-use crate::reference::{Answer, Job, Solved, Tensors};
+use crate::reference::{Answer, Job, Rounding, Solved, Tensors};
 use crate::run::Checked;
 use crate::run::arguments::{Arguments, Resident};
 
@@ -77,8 +77,14 @@ pub(crate) fn call(stream: &Stream, call: &Call, resident: &mut Resident) -> Che
 }
 
 /// Computes the outputs that `wanted` has. It gives only their types and shapes.
-pub(crate) fn solve(op: &str, params: &Params, inputs: &Tensors, wanted: &Tensors, ranges: bool) -> Solved<Answer> {
-    let mut job = Job { op, params, inputs, wanted, wants_ranges: ranges, answer: Answer::default() };
+pub(crate) fn solve(
+    op: &str,
+    params: &Params,
+    inputs: &Tensors,
+    wanted: &Tensors,
+    rounding: Option<Rounding>,
+) -> Solved<Answer> {
+    let mut job = Job { op, params, inputs, wanted, rounding, answer: Answer::default() };
     (find(op)?.reference)(&mut job)?;
     Ok(job.answer)
 }
@@ -131,7 +137,7 @@ mod tests {
     fn the_references_agree_with_every_case_file() {
         let mut checked = 0;
         for case in stored_cases().filter(|case| case.call.error.as_deref() != Some("invalid_argument")) {
-            let answer = solve(&case.call.op, &case.call.params, &case.inputs, &case.outputs, false);
+            let answer = solve(&case.call.op, &case.call.params, &case.inputs, &case.outputs, None);
             let answer = answer.unwrap_or_else(|error| panic!("{}: {error}", case.name));
             assert_eq!(answer.out_of_range, case.call.error.is_some(), "{}", case.name);
             for (key, &tolerance) in &case.call.tolerance {
@@ -164,7 +170,7 @@ mod tests {
     #[test]
     fn few_random_cases_leave_their_answers_open() {
         let specs = (0..4000).map(|seed| (seed, random_case(seed))).filter(|(_, spec)| spec.cost() < 3000);
-        let cases: Vec<_> = specs.map(|(seed, spec)| spec.build("", seed).unwrap()).collect();
+        let cases: Vec<_> = specs.map(|(seed, spec)| spec.build("", seed, Rounding::Libraries).unwrap()).collect();
         for Op { name, .. } in all() {
             let own = || cases.iter().filter(|case| case.call.op == *name);
             let open = own().filter(|case| {

@@ -79,10 +79,13 @@ fn solve_dequantize(job: &mut Job) -> Solved {
     job.put_converted("y", &matrix)
 }
 
-/// For each group of each row, its sizes folded into one.
-fn by_groups(values: &[f64], cols: usize, fold: fn(f64, f64) -> f64) -> Vec<Vec<f64>> {
-    let row = |row: &[f64]| row.chunks(GROUP).map(|group| group.iter().map(|x| x.abs()).fold(0.0, fold)).collect();
-    values.chunks(cols).map(row).collect()
+/// Two measures of each group of each row.
+fn by_groups(values: &[f64], cols: usize, measure: fn(&[f64]) -> [f64; 2]) -> Vec<Vec<[f64; 2]>> {
+    values.chunks(cols).map(|row| row.chunks(GROUP).map(measure).collect()).collect()
+}
+
+fn largest(values: &[f64]) -> f64 {
+    values.iter().map(|value| value.abs()).fold(0.0, f64::max)
 }
 
 fn solve_product(job: &mut Job) -> Solved {
@@ -98,14 +101,21 @@ fn solve_product(job: &mut Job) -> Solved {
         }
     }
 
-    // Rounding moves a value of x by up to 1/254 of its group's largest, and a weight by less of itself. The errors
-    // of different groups are independent, but for a part that is the same share of every term.
+    // Rounding moves a value of x by up to 1/254 of its group's largest. A quantized weight is made from a rounded step
+    // and a rounded zero, so it moves by three roundings of its group's largest, and mostly as its neighbours do. The
+    // errors of different groups are independent, but for a part that is the same share of every term.
     let share = if precise { 8.0 * ROUNDOFF } else { 2.0 / 254.0 };
-    let (largest, weight_sums) = (by_groups(&x, cols, f64::max), by_groups(&w, cols, |a, b| a + b));
+    let weight_share = if precise || Format::of(job.params)?.values == 1 { 0.0 } else { 3.0 / 256.0 };
+    let of_x = by_groups(&x, cols, |x| {
+        [largest(x), x.iter().sum::<f64>().abs() + x.iter().map(|x| x * x).sum::<f64>().sqrt()]
+    });
+    let of_w = by_groups(&w, cols, |w| [w.iter().map(|w| w.abs()).sum(), largest(w)]);
     let product = |token: usize, row: usize| {
         let exact = Sum::dot(&x[token * cols..][..cols], &w[row * cols..][..cols]).finish(DEEP);
-        let groups = largest[token].iter().zip(&weight_sums[row]).map(|(x, w)| (x * w).powi(2));
-        let rounded = exact.loosen(share * (groups.sum::<f64>().sqrt() + exact.value.abs()));
+        let squares =
+            |(x, w): (&[f64; 2], &[f64; 2])| (share * x[0] * w[0]).powi(2) + (weight_share * x[1] * w[1]).powi(2);
+        let groups: f64 = of_x[token].iter().zip(&of_w[row]).map(squares).sum();
+        let rounded = exact.loosen(groups.sqrt() + share * exact.value.abs());
         rounded.or_nan_if(!precise && exact.value.is_infinite()) * scales[token]
     };
     let width = if job.params.flag("swiglu")? { rows / 2 } else { rows };

@@ -221,6 +221,21 @@ impl Sum {
         let sum = Bounded::from(self.total).loosen(error).or_nan_if(may_overflow);
         sum.open_if(self.carried == f64::INFINITY || may_overflow && self.total.is_finite())
     }
+
+    /// Widens `finished`, which is this sum, for partial sums that are stored in a narrower type a few times.
+    pub fn stored_in_parts(&self, finished: Bounded, element: &Element) -> Bounded {
+        // No less than the sum of the finite terms' sizes.
+        let sizes = (self.squares * self.count as f64).sqrt();
+        if !self.total.is_finite() {
+            return finished.or_nan_if(sizes > element.most);
+        }
+        let reach = self.sway().min(sizes);
+        let sum = finished.loosen(3.0 * element.roundoff() * reach.max(element.least_normal));
+        // The whole may overflow beyond doubt, with too little of the other sign for a part to overflow that way.
+        let size = self.total.abs();
+        let surely_overflows = size - sum.error > element.most && (sizes - size) / 2.0 < element.most;
+        sum.open_if(reach + sum.error > element.most && !surely_overflows)
+    }
 }
 
 #[cfg(test)]
@@ -245,6 +260,17 @@ mod tests {
     fn a_result_is_rounded_once() {
         let product = Bounded::from(1.0007) * 1.0;
         assert!(admits(product, DType::F16, 1.0 + 1.0 / 1024.0) && !admits(product, DType::F16, 1.0));
+    }
+
+    #[test]
+    fn a_sum_that_is_stored_in_parts_still_overflows_with_its_sign() {
+        let stored = |terms: [f64; 3]| {
+            let sum = Sum::of(terms);
+            sum.stored_in_parts(sum.finish(DEEP), Element::of(DType::F16))
+        };
+        assert!(stored([7e4, -7e4, 1.0]).is_open());
+        let beyond = stored([-5e4; 3]);
+        assert!(admits(beyond, DType::F16, f32::NEG_INFINITY) && !admits(beyond, DType::F16, 0.0));
     }
 
     #[test]

@@ -23,6 +23,15 @@ pub(crate) struct Answer {
     pub out_of_range: bool,
 }
 
+/// Whose rounding the ranges of an answer allow for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Rounding {
+    /// That of gral's own kernels.
+    Own,
+    /// Also what the manual permits vendors' libraries, in products and convolutions.
+    Libraries,
+}
+
 /// One call for a reference to answer.
 pub(crate) struct Job<'a> {
     pub op: &'a str,
@@ -30,7 +39,8 @@ pub(crate) struct Job<'a> {
     pub inputs: &'a Tensors,
     /// The outputs to compute. Only their types and shapes count.
     pub wanted: &'a Tensors,
-    pub wants_ranges: bool,
+    /// `None` if no ranges are wanted.
+    pub rounding: Option<Rounding>,
     pub answer: Answer,
 }
 
@@ -41,6 +51,10 @@ impl<'a> Job<'a> {
 
     pub fn output(&self, key: &str) -> Solved<&'a Tensor> {
         self.wanted.get(key).ok_or_else(|| Malformed::missing(key))
+    }
+
+    pub fn allows_for_libraries(&self) -> bool {
+        self.rounding == Some(Rounding::Libraries)
     }
 
     pub fn shape(&self, key: &str) -> Solved<&'a [usize]> {
@@ -96,7 +110,7 @@ impl<'a> Job<'a> {
 
     pub fn put(&mut self, key: &str, values: impl IntoIterator<Item: Into<Bounded>>) -> Solved {
         let values: Vec<Bounded> = values.into_iter().map(Into::into).collect();
-        let is_needed = self.wants_ranges && values.iter().any(|value| value.error > 0.0 || value.or_nan);
+        let is_needed = self.rounding.is_some() && values.iter().any(|value| value.error > 0.0 || value.or_nan);
         if let Some(element) = self.wanted.get(key).filter(|_| is_needed).map(|wanted| Element::of(wanted.dtype)) {
             self.answer.ranges.insert(key.into(), values.iter().map(|value| value.range(element)).collect());
         }

@@ -22,6 +22,9 @@
 //!   memory with other libraries. [`collective`] joins many GPUs.
 //! - [`backend`] is the contract for new devices, and [`plugin`] loads them from shared libraries.
 
+// They panic when their stream is closed or full.
+#![cfg_attr(not(test), deny(clippy::print_stdout, clippy::print_stderr))]
+
 mod backends;
 pub mod collective;
 #[path = "backend/mod.rs"]

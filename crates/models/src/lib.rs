@@ -16,6 +16,8 @@
 
 // `forbid` cannot be lifted for one module, so each of the others repeats it.
 #![deny(unsafe_code)]
+// They panic when their stream is closed or full.
+#![cfg_attr(not(test), deny(clippy::print_stdout, clippy::print_stderr))]
 
 #[cfg(feature = "program")]
 #[forbid(unsafe_code)]

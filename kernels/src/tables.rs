@@ -4,7 +4,7 @@
 //! header all come from them. A row's place is its code in kernels and plugins, so a new one goes last, with
 //! `#[since = N]` after its docs: the version of the backend contract that adds it.
 
-/// Calls `$then!` with each element type: its name, its Rust type, its bytes, and `Float` or `Int`.
+/// Calls `$then!` with each element type: its name, its Rust type, its bytes, and `Float`, `Int` or `Storage`.
 #[macro_export]
 macro_rules! element_types {
     ($then:ident) => {
@@ -23,6 +23,9 @@ macro_rules! element_types {
             I32 i32 4 Int;
             /// A signed 64-bit integer.
             I64 i64 8 Int;
+            /// OCP's 8-bit float E4M3, which only stores values.
+            #[since = 2]
+            F8E4M3 f8e4m3 1 Storage;
         }
     };
 }

@@ -4,6 +4,8 @@ use std::fmt;
 
 use half::{bf16, f16};
 
+use crate::f8e4m3;
+
 macro_rules! types {
     ($($(#[doc = $doc:literal])* $(#[since = $since:literal])?
         $variant:ident $rust:ident $size:literal $class:ident;)*) => {
@@ -61,7 +63,6 @@ macro_rules! types {
     ($class:ident $value:ident) => { Scalar::Float($value.into()) };
 }
 
-#[allow(dead_code)]
 enum Class {
     Float,
     Int,
@@ -127,6 +128,7 @@ impl Scalar {
             (DType::F32, _) => self.to_f32().to_bits().into(),
             (DType::F16, _) => f16::from_f32(self.to_f32()).to_bits().into(),
             (DType::BF16, _) => bf16::from_f32(self.to_f32()).to_bits().into(),
+            (DType::F8E4M3, _) => f8e4m3::from_f32(self.to_f32()).to_bits().into(),
             (DType::U8, Self::Float(value)) => (value as u8).into(),
             (DType::U32, Self::Float(value)) => (value as u32).into(),
             (DType::I32, Self::Float(value)) => (value as i32 as u32).into(),

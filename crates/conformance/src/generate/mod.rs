@@ -12,7 +12,8 @@ use self::spec::Layout;
 pub(crate) const FLOATS: [DType; 3] = [F32, F16, BF16];
 pub(crate) const INTEGERS: [DType; 4] = [U8, U32, I32, I64];
 pub(crate) const INDICES: [DType; 3] = [I32, I64, U32];
-pub(crate) const ALL: [DType; DType::ALL.len()] = *DType::ALL.first_chunk().unwrap();
+/// The types that ops compute on.
+pub(crate) const ALL: [DType; FLOATS.len() + INTEGERS.len()] = *DType::ALL.first_chunk().unwrap();
 /// A type of each size.
 pub(crate) const WIDTHS: [DType; 4] = [F32, F16, U8, I64];
 

@@ -45,6 +45,7 @@ impl DLDataType {
         let code = match dtype {
             DType::F32 | DType::F16 => Code::kDLFloat,
             DType::BF16 => Code::kDLBfloat,
+            DType::F8E4M3 => Code::kDLFloat8_e4m3fn,
             DType::U8 | DType::U32 => Code::kDLUInt,
             DType::I32 | DType::I64 => Code::kDLInt,
         };
@@ -56,6 +57,7 @@ impl DLDataType {
             (Code::kDLFloat, 32, 1) => DType::F32,
             (Code::kDLFloat, 16, 1) => DType::F16,
             (Code::kDLBfloat, 16, 1) => DType::BF16,
+            (Code::kDLFloat8_e4m3fn, 8, 1) => DType::F8E4M3,
             (Code::kDLUInt | Code::kDLBool, 8, 1) => DType::U8,
             (Code::kDLUInt, 32, 1) => DType::U32,
             (Code::kDLInt, 32, 1) => DType::I32,
@@ -63,7 +65,7 @@ impl DLDataType {
             (Code(code), bits, lanes) => {
                 return Err(unsupported!(
                     "gral has no type with code {code}, {bits} bits and {lanes} lane(s): \
-                     cast to f32, f16, bf16, u8, bool, u32, i32 or i64"
+                     cast to f32, f16, bf16, float8_e4m3fn, u8, bool, u32, i32 or i64"
                 ));
             }
         })

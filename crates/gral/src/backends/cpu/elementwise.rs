@@ -4,7 +4,7 @@ use super::functions;
 use super::span::{Number, Span};
 use super::tile::{Grid, Room, Tiling};
 use crate::backend::*;
-use crate::{Binary, Compare};
+use crate::{Binary, Compare, DType};
 
 /// What an element of a transcendental function costs, beside one of an addition.
 const COSTLY: usize = 4;
@@ -120,7 +120,7 @@ pub(super) unsafe fn copy(op: &CopyOp) {
             tiling.for_ranges(1, &|tiles| {
                 tiles.for_each(|tile| tiling.grid(&op.x, tile).copy_to(&tiling.grid(&op.y, tile)));
             });
-        } else if op.x.dtype.is_float() {
+        } else if op.x.dtype.is_float() || op.x.dtype.is_storage() {
             map::<f32>(&inputs, &op.y, 1, &|_, _, _| ());
         } else {
             map::<i64>(&inputs, &op.y, 1, &|_, _, _| ());
@@ -143,22 +143,9 @@ pub(super) unsafe fn fill(op: &FillOp) {
 }
 
 pub(super) unsafe fn dequantize_fp8(op: &DequantizeFp8Op) {
-    let table: [f32; 256] = std::array::from_fn(|code| functions::from_e4m3(code as u8) * op.scale);
-    let tiling = Tiling::new(&op.y, &[Input::Tensor(op.x)]);
-    tiling.for_ranges(2, &|tiles| {
-        let (mut codes, mut values) = (Room::<i64>::new(), Room::new());
-        let (codes, values) = (codes.zeros(tiling.tile_len()), values.zeros(tiling.tile_len()));
-        for tile in tiles {
-            let output = tiling.grid(&op.y, tile);
-            let len = output.shape[0] * output.shape[1];
-            // SAFETY: the tile is this thread's alone.
-            unsafe {
-                tiling.grid(&op.x, tile).read(&mut codes[..len]);
-                values.iter_mut().zip(&*codes).for_each(|(value, &code)| *value = table[usize::from(code as u8)]);
-                output.write(&values[..len]);
-            }
-        }
-    });
+    let x = Input::Tensor(Tensor { dtype: DType::F8E4M3, ..op.x });
+    // SAFETY: passed on to the caller, and both types are one byte.
+    unsafe { map::<f32>(&[x], &op.y, 1, &|x, _, _| functions::each(x, |x| x * op.scale)) }
 }
 
 pub(super) unsafe fn axpby(op: &AxpbyOp) {

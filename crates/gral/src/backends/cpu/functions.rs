@@ -99,13 +99,3 @@ pub(super) fn activation_backward(function: Activation, dy: &mut [f32], x: &[f32
         }
     }
 }
-
-/// The value of an OCP E4M3 code.
-pub(super) fn from_e4m3(code: u8) -> f32 {
-    let magnitude = match u32::from(code & 0x7f) {
-        0x7f => f32::NAN,
-        subnormal @ ..8 => subnormal as f32 / 512.0,
-        normal => f32::from_bits((normal + ((127 - 7) << 3)) << 20),
-    };
-    if code < 0x80 { magnitude } else { -magnitude }
-}

@@ -11,7 +11,7 @@ use half::{bf16, f16};
 use super::simd::{Floats, LANES, multiversion, prefetch};
 use super::tile::{Room, TILE};
 use crate::backend::{Call, Memory, Tensor};
-use crate::{DType, Result, Scalar};
+use crate::{DType, Result, Scalar, f8e4m3};
 
 /// The host address of device memory.
 pub(super) fn pointer(memory: Memory) -> *mut u8 {
@@ -211,10 +211,13 @@ unsafe fn write_as<E, T: Copy>(to: Span, values: &[T], convert: impl Fn(T) -> E)
 }
 
 multiversion! {
-    /// [`Span::read`] for f16 and bf16.
+    /// [`Span::read`] for f16, bf16 and FP8.
     unsafe fn widen(from: Span, values: &mut [f32]) {
         // SAFETY: passed on to the caller.
         unsafe {
+            if from.dtype == DType::F8E4M3 {
+                return read_as(from, values, f8e4m3::to_f32);
+            }
             if from.dtype == DType::BF16 {
                 return read_as(from, values, |bits: u16| f32::from_bits(u32::from(bits) << 16));
             }
@@ -232,10 +235,13 @@ multiversion! {
 }
 
 multiversion! {
-    /// [`Span::write`] for f16 and bf16.
+    /// [`Span::write`] for f16, bf16 and FP8.
     unsafe fn narrow(to: Span, values: &[f32]) {
         // SAFETY: passed on to the caller.
         unsafe {
+            if to.dtype == DType::F8E4M3 {
+                return write_as(to, values, f8e4m3::from_f32);
+            }
             if to.dtype == DType::BF16 {
                 return write_as(to, values, |value| {
                     let bits = value.to_bits();
@@ -268,7 +274,7 @@ impl Number for f32 {
         unsafe {
             match from.dtype {
                 DType::F32 => values.copy_from_slice(from.floats(values.len())),
-                DType::F16 | DType::BF16 => widen(from, values),
+                DType::F16 | DType::BF16 | DType::F8E4M3 => widen(from, values),
                 dtype => unreachable!("{dtype} is not a float"),
             }
         }
@@ -279,7 +285,7 @@ impl Number for f32 {
         unsafe {
             match to.dtype {
                 DType::F32 => to.floats_mut(values.len()).copy_from_slice(values),
-                DType::F16 | DType::BF16 => narrow(to, values),
+                DType::F16 | DType::BF16 | DType::F8E4M3 => narrow(to, values),
                 DType::U8 => write_as(to, values, |value| value as u8),
                 DType::U32 => write_as(to, values, |value| value as u32),
                 DType::I32 => write_as(to, values, |value| value as i32),
@@ -319,6 +325,7 @@ impl Number for i64 {
                 DType::F32 => write_as(to, values, |value| value as f32),
                 DType::F16 => write_as(to, values, |value| f16::from_f32(value as f32)),
                 DType::BF16 => write_as(to, values, |value| bf16::from_f32(value as f32)),
+                DType::F8E4M3 => write_as(to, values, |value| f8e4m3::from_f32(value as f32)),
                 DType::U8 => write_as(to, values, |value| value as u8),
                 DType::U32 | DType::I32 => write_as(to, values, |value| value as u32),
                 DType::I64 => write_as(to, values, |value| value),

@@ -13,7 +13,8 @@ fn snake_case(name: &str) -> String {
         let starts_word = letter.is_uppercase() && (before.is_lowercase() || before.is_numeric());
         starts_word.then_some('_').into_iter().chain([letter.to_ascii_lowercase()])
     });
-    letters.collect()
+    // The exponent and the fraction of a small float are one word.
+    letters.collect::<String>().replace("e4_m3", "e4m3")
 }
 
 /// Numbers the members, each a name and a version, from 1 on, and declares those that `contract` has.

@@ -68,7 +68,7 @@ macro_rules! type_codes {
         }
     };
     (Float $variant:ident) => { FloatType::$variant };
-    (Int $variant:ident) => { unreachable!("{} is no float", DType::$variant) };
+    ($class:ident $variant:ident) => { unreachable!("{} is no float", DType::$variant) };
 }
 
 gral_kernels::element_types!(type_codes);

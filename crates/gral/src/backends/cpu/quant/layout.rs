@@ -55,6 +55,7 @@ macro_rules! with_each_format {
             };
         }
 
+        #[allow(clippy::single_component_path_imports, reason = "it gives the macro a path")]
         pub(super) use specialize;
     };
 }

@@ -35,7 +35,7 @@ impl Planned for RopeOp {
         };
         let mut tensors =
             [&self.x, &self.y, &self.cos, &self.sin].into_iter().chain(&self.weight_q).chain(&self.weight_k);
-        let is_whole = [self.x.dims::<1>()[0], self.rotation.half].iter().all(|len| len % run == 0);
+        let is_whole = [self.x.dims::<1>()[0], self.rotation.half].iter().all(|len| len.is_multiple_of(run));
         if is_whole && tensors.all(in_quads) { quads::ROPE } else { generic::ROPE }
     }
 

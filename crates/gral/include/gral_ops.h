@@ -44,6 +44,7 @@ enum {
     GRAL_DTYPE_U32 = 5,
     GRAL_DTYPE_I32 = 6,
     GRAL_DTYPE_I64 = 7,
+    GRAL_DTYPE_F8_E4M3 = 8,
 };
 
 typedef uint64_t gral_unary;
@@ -469,6 +470,15 @@ typedef struct {
     gral_tensor lengths;
     gral_tensor mask;
     gral_tensor y;
+    gral_tensor query_starts;
+    gral_tensor page_table;
+    uint64_t window;
+    double soft_cap;
+    gral_tensor sinks;
+    gral_tensor lse;
+    double k_scale;
+    double v_scale;
+    uint64_t v_dim;
 } gral_attention_op;
 
 typedef struct {
@@ -484,6 +494,19 @@ typedef struct {
     gral_tensor k;
     gral_tensor v;
     gral_tensor y;
+    gral_tensor query_starts;
+    gral_tensor page_table;
+    uint64_t window;
+    double soft_cap;
+    gral_tensor sinks;
+    gral_tensor lse;
+    double k_scale;
+    double v_scale;
+    uint64_t v_dim;
+    gral_tensor weight_q;
+    gral_tensor weight_k;
+    double eps;
+    uint64_t v_in_k;
 } gral_append_attention_op;
 
 typedef struct {

@@ -5,6 +5,7 @@
 
 mod adoption;
 mod arena;
+mod attention;
 mod devices;
 mod dlpack;
 mod endurance;
@@ -29,6 +30,7 @@ fn cases() -> Vec<support::Case> {
     [
         adoption::cases(),
         arena::cases(),
+        attention::cases(),
         devices::cases(),
         dlpack::cases(),
         faults::cases(),
@@ -51,6 +53,7 @@ fn main() -> std::process::ExitCode {
     gral_testing::run([
         support::on_every_target(cases()),
         adoption::tests(),
+        attention::tests(),
         devices::tests(),
         dlpack::tests(),
         endurance::tests(),

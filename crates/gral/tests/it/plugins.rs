@@ -30,6 +30,7 @@ pub fn tests() -> Vec<Test> {
         Test::of(released_contracts_gain_nothing),
         Test::of(a_panic_stays_in_the_plugin),
         Test::of(the_c_example_has_only_its_ops).needs(&C_COMPILER).isolated(|_| Ok(())),
+        Test::of(a_plugin_of_version_1_sees_nothing_new).needs(&C_COMPILER).isolated(|_| Ok(())),
         Test::of(a_plugin_locates_its_addresses).needs(&C_COMPILER).isolated(|_| Ok(())),
         Test::of(bad_files_are_named).needs(&C_COMPILER).isolated(|_| Ok(())),
         Test::of(installed_plugins_load_only_when_asked).needs(&C_COMPILER).isolated(installed),
@@ -116,6 +117,14 @@ fn the_c_example_has_only_its_ops() -> Outcome {
     refused(stream.alloc::<u8>(1 << 40), gral::ErrorKind::OutOfMemory, "");
     assert_eq!(stream.download(&x)?, [5.5, 6.0, 11.5, 12.0]);
     Ok(())
+}
+
+fn a_plugin_of_version_1_sees_nothing_new() -> Outcome {
+    // Whatever op reaches it ends the process.
+    let released = format!("#include \"{CRATE}/tests/contract/1/gral_ops.h\"\n#include \"gral_plugin.h\"");
+    let edits = [("#include \"gral_plugin.h\"", &*released), ("    if (op->kind", "    abort();\n    if (op->kind")];
+    unsafe { load_backend(build("tiny", &edits)?, false) }?;
+    crate::attention::refuses_version_2(&Device::open("tiny")?.stream()?)
 }
 
 fn a_plugin_locates_its_addresses() -> Outcome {

@@ -38,17 +38,31 @@ multiversion! {
 }
 
 pub(super) unsafe fn rope(op: &RopeOp, call: &Call<'_>) -> Result<()> {
-    let [batch, tokens, heads, dim] = op.x.dims();
-    let ([table_rows, _], half) = (op.cos.dims(), op.rotation.half);
-    // SAFETY: the call is this op's.
-    let fault = unsafe { Fault::of(call) };
+    // SAFETY: the call is this op's, `turn` asks only for its tokens, and each position is checked.
+    unsafe {
+        let ([table_rows, _], fault) = (op.cos.dims(), Fault::of(call));
+        turn(op, call, &|[sequence, token]| fault.check(position(&op.positions, sequence, token), table_rows))
+    }
+}
+
+/// A rope that takes each token's row of the tables from `row_of`, or zeros if that gives none.
+///
+/// # Safety
+///
+/// The op is running, and the tables have those rows.
+pub(super) unsafe fn turn(
+    op: &RopeOp,
+    call: &Call<'_>,
+    row_of: &(dyn Fn([usize; 2]) -> Option<usize> + Sync),
+) -> Result<()> {
+    let ([batch, tokens, heads, dim], half) = (op.x.dims(), op.rotation.half);
     threads::for_ranges_with(call, batch * tokens, heads * dim, dim + half, &|items, scratch| {
         let (values, zeros) = scratch.split_at_mut(dim);
         zeros.fill(0.0);
         for [sequence, token] in items.map(|item| unravel(item, [batch, tokens])) {
             // SAFETY: the position is checked, the tables are only read, and the token is this thread's alone.
             unsafe {
-                let row = fault.check(position(&op.positions, sequence, token), table_rows).filter(|_| half > 0);
+                let row = row_of([sequence, token]).filter(|_| half > 0);
                 let [cos, sin] = [&op.cos, &op.sin]
                     .map(|table| row.map_or(&*zeros, |row| Span::element(table, [row, 0]).floats(half)));
                 for head in 0..heads {
@@ -64,6 +78,26 @@ pub(super) unsafe fn rope(op: &RopeOp, call: &Call<'_>) -> Result<()> {
     })
 }
 
+/// Casts one head into a cache, by way of `values`, which is as wide. Unless `scale` is 0, it is divided by that first.
+///
+/// # Safety
+///
+/// As for [`Span`].
+#[inline]
+pub(super) unsafe fn store(from: Span, to: Span, scale: f32, values: &mut [f32]) {
+    // SAFETY: passed on to the caller.
+    unsafe {
+        if from.dtype == to.dtype {
+            return from.copy_to(to, values.len());
+        }
+        from.read(values);
+        if scale != 0.0 {
+            values.iter_mut().for_each(|value| *value /= scale);
+        }
+        to.write(values);
+    }
+}
+
 /// One thread takes a head's tokens in order, so the later of two with one position wins.
 pub(super) unsafe fn append(op: &AppendOp, call: &Call<'_>) -> Result<()> {
     let ([batch, tokens, heads, dim], [_, capacity, _, _]) = (op.x.dims(), op.cache.dims());
@@ -77,12 +111,7 @@ pub(super) unsafe fn append(op: &AppendOp, call: &Call<'_>) -> Result<()> {
                     let Some(row) = fault.check(position(&op.positions, sequence, token), capacity) else { continue };
                     let from = Span::element(&op.x, [sequence, token, head, 0]);
                     let to = Span::element(&op.cache, [sequence, row, head, 0]);
-                    if from.dtype == to.dtype {
-                        from.copy_to(to, dim);
-                    } else {
-                        from.read(values);
-                        to.write(values);
-                    }
+                    store(from, to, 0.0, values);
                 }
             }
         }

@@ -172,9 +172,25 @@ impl<'a> Fault<'a> {
     /// The index, if it is below `len`. If not, the flag is raised.
     #[inline]
     pub(super) fn check(self, index: i64, len: usize) -> Option<usize> {
+        self.check_or_raise(index, len, || self.0.store(1, Ordering::Relaxed))
+    }
+
+    /// As [`check`](Self::check), and the flag names a sequence.
+    #[inline]
+    pub(super) fn check_of(self, sequence: usize, index: i64, len: usize) -> Option<usize> {
+        self.check_or_raise(index, len, || self.blame(sequence))
+    }
+
+    /// Raises the flag, for a sequence of an attention op.
+    pub(super) fn blame(self, sequence: usize) {
+        self.0.fetch_max(u32::try_from(sequence + 2).unwrap_or(1), Ordering::Relaxed);
+    }
+
+    #[inline(always)]
+    fn check_or_raise(self, index: i64, len: usize, raise: impl FnOnce()) -> Option<usize> {
         let index = usize::try_from(index).ok().filter(|&index| index < len);
         if index.is_none() {
-            self.0.store(1, Ordering::Relaxed);
+            raise();
         }
         index
     }

@@ -110,9 +110,6 @@ unsafe impl Kernels for CpuStream {
                 Op::Gemv(op) => gemm::gemv(op, call)?,
                 Op::Dequantize(op) => quant::dequantize(op, call)?,
                 Op::QuantMatmul(op) => quant::matmul(op, call)?,
-                Op::Attention(_) | Op::AppendAttention(_) if crate::backend::version::Versioned::version(op) > 1 => {
-                    return Ok(Outcome::Declined);
-                }
                 Op::Attention(op) => attention::attention(op, call)?,
                 Op::AppendAttention(op) => attention::append_attention(op, call)?,
                 Op::Conv(op) => dnn::conv(op, call)?,

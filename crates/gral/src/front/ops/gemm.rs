@@ -70,7 +70,12 @@ unsafe fn gemm(job: &Job<'_>, a: Tensor, b: Tensor, c: Tensor, options: &Gemm<'_
     let Gemm { alpha, beta, tf32, .. } = *options;
     let [a, b, c] = matrices(a, b, c)?;
     let ([m, k], [n]) = (a.dims(), b.dims());
-    ensure!(a.dtype.is_float() && b.dtype.is_float(), "the inputs must be f32, f16 or bf16");
+    ensure!(
+        a.dtype.is_float() && b.dtype.is_float(),
+        "the inputs are {} and {}, and must be f32, f16 or bf16",
+        a.dtype,
+        b.dtype
+    );
     ensure!(c.dtype == DType::F32 || (c.dtype == a.dtype && c.dtype == b.dtype), "c must be f32 or the inputs' type");
 
     let mixed = a.dtype != b.dtype;

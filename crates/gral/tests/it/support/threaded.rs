@@ -10,7 +10,9 @@ use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use gral::backend::{Backend, Block, Call, Event, Graph, Kernels, MemPool, Memory, Op, Outcome, Runtime, Stream};
+use gral::backend::{
+    AttentionOp, Backend, Block, Call, Event, Graph, Kernels, MemPool, Memory, Op, Outcome, Runtime, Stream,
+};
 use gral::{Device, Error, ErrorKind, MemoryKind, Properties, Result};
 // ThreadSanitizer cannot see into the standard library's locks, which come precompiled.
 use parking_lot::{Condvar, Mutex};
@@ -53,13 +55,20 @@ impl Probe {
 #[derive(Clone)]
 pub struct Threaded {
     pace: Pace,
+    contract: u32,
     probe: Arc<Probe>,
     cpu: Arc<dyn Runtime>,
 }
 
 impl Threaded {
     pub fn new(pace: Pace) -> Self {
-        Self { pace, probe: Arc::default(), cpu: gral::backend::find("cpu").unwrap().open(0).unwrap() }
+        let cpu = gral::backend::find("cpu").unwrap().open(0).unwrap();
+        Self { pace, contract: 2, probe: Arc::default(), cpu }
+    }
+
+    /// One that panics on an op with anything newer than version 1 of the contract.
+    pub fn of_version_1(self) -> Self {
+        Self { contract: 1, ..self }
     }
 
     pub fn device(pace: Pace) -> Result<(Device, Arc<Probe>)> {
@@ -74,7 +83,7 @@ unsafe impl Backend for Threaded {
     }
 
     fn contract_version(&self) -> u32 {
-        1
+        self.contract
     }
 
     fn device_count(&self) -> Result<usize> {
@@ -269,6 +278,7 @@ unsafe impl Stream for ThreadedStream {
 
 unsafe impl Kernels for ThreadedStream {
     unsafe fn execute(&self, op: &Op, call: &Call<'_>) -> Result<Outcome> {
+        assert!(self.device.contract > 1 || !is_newer(*op), "version 1 got {op:?}");
         if self.device.pace != Pace::Never {
             let (op, fault, mut memory) = (*op, call.fault(), vec![call.fault()]);
             { op }.for_each_tensor(|tensor, _, _| memory.push(tensor.memory));
@@ -276,6 +286,19 @@ unsafe impl Kernels for ThreadedStream {
         }
         Ok(Outcome::Done)
     }
+}
+
+fn is_newer(mut op: Op) -> bool {
+    let has_options = |op: &AttentionOp| {
+        [op.query_starts, op.page_table, op.sinks, op.lse] != [None; 4] || op.window + op.v_dim > 0 || op.soft_cap > 0.0
+    };
+    let mut is_newer = match &op {
+        Op::Attention(op) => has_options(op),
+        Op::AppendAttention(op) => has_options(&op.attention()) || op.weight_q.is_some() || op.v_in_k,
+        _ => false,
+    };
+    op.for_each_tensor(|tensor, _, _| is_newer |= tensor.dtype.is_storage());
+    is_newer
 }
 
 #[derive(Default)]

@@ -30,6 +30,8 @@ struct Shared {
     dropped: Mutex<Vec<Arc<Ledger>>>,
     /// The backend's stream on which graphs are captured, so that no stream of the user's is ever in that state.
     capture_stream: Mutex<Option<Box<dyn backend::Stream>>>,
+    /// One that never has work between uses, so that a small copy on it waits for nothing.
+    idle_stream: Mutex<Option<Box<dyn backend::Stream>>>,
     /// By [`MemoryKind`].
     pools: [MemoryPool; 3],
     runtime: Arc<dyn Runtime>,
@@ -118,8 +120,9 @@ impl Device {
         let kinds = [MemoryKind::Device, MemoryKind::Pinned, MemoryKind::Managed];
         let pools = kinds.map(|kind| MemoryPool::new(runtime.clone(), kind));
         let (id, contract) = (id_of(backend, index), backend.contract_version());
-        let (lost, timelines, dropped, capture_stream) = Default::default();
-        let shared = Shared { id, named, contract, lost, timelines, dropped, capture_stream, pools, runtime };
+        let (lost, timelines, dropped, capture_stream, idle_stream) = Default::default();
+        let shared =
+            Shared { id, named, contract, lost, timelines, dropped, capture_stream, idle_stream, pools, runtime };
         let device = Self(Arc::new(shared));
         let mut open = OPEN.lock();
         open.retain(|device| device.strong_count() > 0);
@@ -259,9 +262,21 @@ impl Device {
 
     /// Runs `work` with sole use of the stream that is kept for captures.
     pub(crate) fn with_capture_stream<T>(&self, work: impl FnOnce(&dyn backend::Stream) -> Result<T>) -> Result<T> {
-        let mut kept = self.0.capture_stream.lock();
+        self.with_kept(&mut self.0.capture_stream.lock(), work)
+    }
+
+    /// Runs `work` with sole use of a stream that has nothing queued, and that it must leave so.
+    pub(crate) fn with_idle_stream(&self, work: impl FnOnce(&dyn backend::Stream) -> Result<()>) -> Result<()> {
+        self.guarded(|| self.with_kept(&mut self.0.idle_stream.lock(), work))
+    }
+
+    fn with_kept<T>(
+        &self,
+        kept: &mut Option<Box<dyn backend::Stream>>,
+        work: impl FnOnce(&dyn backend::Stream) -> Result<T>,
+    ) -> Result<T> {
         let stream = kept.take().map_or_else(|| self.0.runtime.stream(), Ok)?;
-        // After a failure or a panic the stream may still be capturing, so it is not kept.
+        // After a failure or a panic the stream may still be capturing or busy, so it is not kept.
         let result = work(&*stream)?;
         *kept = Some(stream);
         Ok(result)

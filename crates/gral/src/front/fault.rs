@@ -1,15 +1,15 @@
 //! Faults that show only once work has run, and which wait reports them.
 //!
-//! An op that meets an index out of range raises a flag on the device. Its stream reads the flags when it is waited
-//! for, and also behind each event, so that a wait for the event learns of the ops before it and of no later one. What
-//! is not known yet, or not reported yet, is in the stream's [`Ledger`]. A stream that has had to wait for such work
+//! An op that meets an index out of range raises a flag on the device, which is read when somebody waits. An event, or
+//! another stream's use, cuts the work in two, so that a wait for what came before learns of no later op. What is not
+//! known yet, or not reported yet, is in the stream's [`Ledger`]. A stream that has had to wait for such work
 //! lists that ledger among its [`Sources`], since its own results may be wrong too.
 //!
 //! A wait first waits, and then takes from those ledgers all that it covers. So each fault is reported once.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
@@ -72,8 +72,8 @@ impl Earliest {
 #[derive(Default)]
 pub(crate) struct Ledger {
     pub(crate) queue: OnceLock<Weak<Queue>>,
-    /// Whether someone depends on the work so far, so that the flags should be read before more is queued.
-    pub(crate) wants_reading: AtomicBool,
+    /// The latest tick that somebody may wait for apart from later work.
+    cut: AtomicU64,
     earliest: Earliest,
     book: Mutex<Book>,
 }
@@ -112,14 +112,20 @@ impl Ledger {
         let book = &mut *self.book.lock();
         let result = change(book);
         let listed = book.raised.iter().map(|entry| entry.0).chain(book.peers.iter().map(|entry| entry.0));
-        self.earliest.set(listed.chain(book.unread).chain(book.readings.front().map(|reading| reading.since)));
+        self.earliest.set(listed.chain(book.unread).chain(book.readings.front().map(|reading| reading.since())));
         result
     }
 
-    pub(crate) fn ask_for_reading(&self) {
-        if self.is_open(u64::MAX) {
-            self.wants_reading.store(true, Relaxed);
+    /// Notes that somebody may wait for the work up to `tick` alone.
+    pub(crate) fn cut(&self, tick: u64) {
+        if self.is_open(tick) {
+            self.cut.fetch_max(tick, Relaxed);
         }
+    }
+
+    #[inline]
+    pub(crate) fn last_cut(&self) -> u64 {
+        self.cut.load(Relaxed)
     }
 
     /// Whether ops up to `tick` have flags that are still on the device.
@@ -140,19 +146,22 @@ impl Ledger {
         });
     }
 
-    /// Notes what all the unread flags were found to hold.
-    pub(crate) fn enter(&self, found: impl Iterator<Item = (u64, Raised)>) {
+    /// Notes what flags were found to hold, and since when others are still `unread`.
+    pub(crate) fn enter(&self, found: impl Iterator<Item = (u64, Raised)>, unread: Option<u64>) {
         self.change(|book| {
-            book.unread = None;
+            book.unread = unread;
             found.for_each(|(tick, kinds)| book.raise(tick, kinds));
         });
     }
 
-    /// Notes that flags are on their way, oldest first, and since when others are still `unread`.
+    /// Notes that flags are on their way, and since when others are still `unread`.
     pub(crate) fn enter_readings(&self, readings: Vec<Reading>, unread: Option<u64>) {
         self.change(|book| {
             book.unread = unread;
-            book.readings.extend(readings.into_iter().map(Arc::new));
+            for reading in readings {
+                let place = book.readings.partition_point(|other| other.since() < reading.since());
+                book.readings.insert(place, Arc::new(reading));
+            }
         });
     }
 
@@ -161,11 +170,11 @@ impl Ledger {
         let oldest = || self.book.lock().readings.front().cloned();
         let mut outcome = Ok(());
         while let Some(reading) = oldest().filter(|reading| wanted(reading)) {
-            let kinds = reading.wait().map_err(|error| outcome = Err(error)).unwrap_or_default();
+            let found = reading.wait().map_err(|error| outcome = Err(error)).unwrap_or_default();
             self.change(|book| {
                 // Another thread may have been faster.
                 if book.readings.pop_front_if(|front| Arc::ptr_eq(front, &reading)).is_some() {
-                    book.raise(reading.since, kinds);
+                    found.into_iter().for_each(|(tick, kinds)| book.raise(tick, kinds));
                 }
             });
         }
@@ -197,7 +206,7 @@ impl Ledger {
             let _ = queue.read_flags_up_to(tick);
             break;
         }
-        report.fail(self.collect(|reading| reading.since <= tick));
+        report.fail(self.collect(|reading| reading.since() <= tick));
         self.change(|book| {
             let covered = book.raised.extract_if(.., |entry| entry.0 <= tick);
             report.raised = covered.fold(report.raised, |all, entry| all.merge(entry.1));
@@ -269,7 +278,7 @@ impl Timeline {
         let direct = other.ledger.is_open(tick).then(|| (other.ledger.clone(), tick));
         for (ledger, tick) in other.sources.covered(tick).into_iter().chain(direct) {
             if !Arc::ptr_eq(&ledger, &self.ledger) {
-                ledger.ask_for_reading();
+                ledger.cut(tick);
                 self.sources.add(since, ledger, tick);
             }
         }

@@ -87,7 +87,7 @@ impl Timeline {
         let Some(stream) = self.stream() else { return Ok(None) };
         let mut marks = self.marks.lock();
         let mark = (self.queued(), stream.record(timed)?);
-        self.ledger.ask_for_reading();
+        self.ledger.cut(mark.0);
         while marks.len() >= KEPT_MARKS || marks.front().is_some_and(|&(tick, _)| self.is_done(tick)) {
             marks.pop_front();
         }

@@ -1,5 +1,7 @@
 //! Which wait reports an index out of range.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use gral::ErrorKind::{Busy, OutOfRange};
 use gral::{Binary, Buffer, Device, Graph, Stream};
 use gral_testing::{Outcome, Test, tests};
@@ -12,13 +14,14 @@ pub fn cases() -> Vec<Case> {
         the_first_wait_of_any_kind_reports_it,
         a_dropped_stream_loses_no_fault,
         each_step_of_a_pipeline_reports_its_own,
+        each_event_reports_its_own,
         unrelated_work_hears_nothing,
         the_error_names_each_op,
     ]
 }
 
 pub fn tests() -> Vec<Test> {
-    tests![reading_flags_waits_for_no_later_work, threads_report_each_fault_once]
+    tests![an_event_queues_no_copy, reading_flags_waits_for_no_later_work, threads_report_each_fault_once]
 }
 
 /// A lookup on a stream of its own, as an op or as a graph.
@@ -134,6 +137,44 @@ fn each_step_of_a_pipeline_reports_its_own(target: Target) -> Outcome {
         assert_eq!(seen, [Ok(7), Err(OutOfRange), Err(OutOfRange), Ok(8), Err(OutOfRange), Ok(7)]);
         lookup.stream.synchronize()?;
     }
+    Ok(())
+}
+
+fn each_event_reports_its_own(target: Target) -> Outcome {
+    let device = target.device()?;
+    // How many steps the waits are behind. The last is more than a stream has sets of flags.
+    for (as_graph, behind) in [false, true].into_iter().flat_map(|it| [0, 1, 5, 80].map(|behind| (it, behind))) {
+        let (mut lookup, mut events, is_bad) = (Lookup::new(&device, as_graph)?, Vec::new(), |step| step % 7 % 3 == 1);
+        for step in 0..100 + behind {
+            if step < 100 {
+                lookup.run(if is_bad(step) { 2 } else { 0 })?;
+                events.push(lookup.stream.record()?);
+            }
+            if let Some(step) = usize::checked_sub(step, behind) {
+                let kind = events[step].synchronize().err().map(|error| error.kind());
+                assert_eq!(kind, is_bad(step).then_some(OutOfRange), "step {step}, {behind} behind");
+            }
+        }
+        lookup.stream.synchronize()?;
+    }
+    Ok(())
+}
+
+fn an_event_queues_no_copy() -> Outcome {
+    let (device, probe) = Threaded::device(Pace::Lazy)?;
+    let mut lookup = Lookup::new(&device, false)?;
+    let mut steps = |count| (0..count).map(|_| lookup.run(1).and_then(|()| lookup.stream.record())).collect();
+    let _: gral::Result<Vec<_>> = steps(2);
+    probe.moves.store(0, SeqCst);
+    let events = steps(20)?;
+    assert_eq!(probe.moves.load(SeqCst), 0);
+    events[10].synchronize()?;
+    assert!(!events[11].is_done()?);
+
+    let mut graph = Lookup::new(&device, true)?;
+    probe.moves.store(0, SeqCst);
+    graph.run(1).and_then(|()| graph.stream.record())?;
+    assert_eq!(probe.moves.load(SeqCst), 0);
     Ok(())
 }
 

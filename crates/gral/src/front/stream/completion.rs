@@ -92,7 +92,7 @@ impl Pending {
     fn new(stream: &Stream) -> Result<Self> {
         let queue = stream.live_queue("await")?;
         // The flags are read ahead of the event, so that the future has nothing more to wait for once it is woken.
-        queue.start_readings(&mut queue.state.lock());
+        queue.start_readings(&mut queue.state.lock(), true);
         let pending = Self { event: stream.record()?, stream: stream.share(), signal: Arc::default() };
         pending.ask_for_signal()?;
         Ok(pending)

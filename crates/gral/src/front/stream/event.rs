@@ -24,7 +24,6 @@ impl Stream {
     pub fn record(&self) -> Result<Event> {
         let queue = self.live_queue("record")?;
         let mark = queue.device.guarded(|| queue.timeline.mark(true))?;
-        queue.follow_event();
         let (tick, raw) = mark.ok_or_else(|| invalid!("record: the stream is gone"))?;
         Ok(Event { raw, timeline: queue.timeline.clone(), tick, device: queue.device.clone() })
     }

@@ -113,7 +113,7 @@ impl Queue {
 impl Native {
     fn new(queue: &Queue, recording: &Recording) -> Result<Self> {
         let device = &queue.device;
-        let flags = Flags::new(device)?;
+        let flags = Flags::new(device, 1)?;
         queue.turn(|turn| turn.lower(&flags))?;
         let actions = || recording.steps.iter().map(|step| &step.action);
         let ops = || actions().filter_map(|action| if let Action::Op(op) = action { Some(op) } else { None });
@@ -124,7 +124,8 @@ impl Native {
             ops().map(|op| &**op).filter(known).try_for_each(|op| stream.prepare(op))?;
             let mut body = || {
                 recording.steps.iter().try_for_each(|step| {
-                    let call = |fault_kind| Call::new(stream, &scratch, flags.of(fault_kind)).up_to(device.contract());
+                    let call =
+                        |fault_kind| Call::new(stream, &scratch, flags.of(0, fault_kind)).up_to(device.contract());
                     let result = match &step.action {
                         // SAFETY: the op was checked when it was recorded, and each launch claims its memory.
                         Action::Op(op) => unsafe { call(op.fault_kind()).run(&mut { **op }) },
@@ -138,7 +139,12 @@ impl Native {
             unsafe { stream.capture(&mut body) }
         })?;
 
-        let own = scratch.spare.into_inner().into_iter().chain([flags.0.clone()]).map(|allocation| (allocation, true));
+        let own = scratch
+            .spare
+            .into_inner()
+            .into_iter()
+            .chain([flags.allocation.clone()])
+            .map(|allocation| (allocation, true));
         let mut uses: Vec<_> = recording.uses().map(|used| (used.allocation.clone(), used.write)).chain(own).collect();
         uses.sort_by_key(|(allocation, _)| allocation.address());
         Ok(Self { graph, flags, may_fault: ops().any(|op| op.may_fault()), uses })

@@ -22,14 +22,14 @@ pub(crate) struct Use<'a> {
 pub(crate) struct Queue {
     pub(crate) raw: Arc<dyn backend::Stream>,
     pub(crate) timeline: Arc<Timeline>,
-    /// Where ops report an index out of range. Only this queue touches them, so ops' uses are not noted.
-    pub(super) flags: Flags,
+    /// The first that its ops report an index out of range in, and the counters of all other work. Only this queue
+    /// touches its flags, so ops' uses are not noted.
+    flags: Flags,
     pub(super) state: Mutex<State>,
     pub(crate) device: Device,
 }
 
 /// The vectors keep their capacity, so that the usual op allocates nothing.
-#[derive(Default)]
 pub(super) struct State {
     hazards: Vec<Hazard>,
     /// For other streams, the latest tick that this one has already waited for.
@@ -48,8 +48,10 @@ pub(crate) struct Turn<'a> {
 
 impl Queue {
     pub(crate) fn new(device: &Device, raw: Arc<dyn backend::Stream>) -> Result<Arc<Self>> {
-        let (timeline, flags) = (device.add_timeline(&raw)?, Flags::new(device)?);
-        let queue = Arc::new(Self { raw, timeline, flags, state: Mutex::default(), device: device.clone() });
+        let (timeline, flags) = (device.add_timeline(&raw)?, Flags::new(device, 1)?);
+        let (hazards, awaited, scratch) = Default::default();
+        let state = Mutex::new(State { hazards, awaited, scratch, watched: Watched::new(flags.clone()) });
+        let queue = Arc::new(Self { raw, timeline, flags, state, device: device.clone() });
         queue.timeline.ledger.queue.get_or_init(|| Arc::downgrade(&queue));
         queue.turn(|turn| turn.lower(&queue.flags))?;
         Ok(queue)
@@ -59,7 +61,7 @@ impl Queue {
     #[inline]
     fn lock(&self) -> MutexGuard<'_, State> {
         let mut state = self.state.lock();
-        self.read_flags_if_wanted(&mut state);
+        self.follow_cut(&mut state);
         state
     }
 
@@ -199,12 +201,12 @@ impl Turn<'_> {
     /// Gives `work` a call whose scratch memory goes back to the pool afterwards. That ends the turn's work.
     #[inline]
     pub(crate) fn call<T>(&self, work: impl FnOnce(&Call<'_>) -> Result<T>) -> Result<T> {
-        self.call_with(self.new_call(None), work)
+        self.call_with(self.new_call(self.queue.flags.of(0, None)), work)
     }
 
     #[inline]
-    fn new_call(&self, fault_kind: Option<usize>) -> Call<'_> {
-        Call::new(self.raw(), self, self.queue.flags.of(fault_kind)).up_to(self.queue.device.contract())
+    fn new_call(&self, fault: Memory) -> Call<'_> {
+        Call::new(self.raw(), self, fault).up_to(self.queue.device.contract())
     }
 
     #[inline]
@@ -237,12 +239,9 @@ impl Turn<'_> {
     /// The op is as its type describes, and this turn has claimed its memory.
     #[inline]
     pub(crate) unsafe fn run(&self, name: &str, op: &mut Op) -> Result<()> {
-        let fault_kind = op.fault_kind();
-        if fault_kind.is_some() {
-            self.watch_own();
-        }
+        let fault = op.fault_kind().map_or_else(|| self.queue.flags.of(0, None), |kind| self.watch_own(kind));
         let timer = if profile::is_on() { profile::Timer::start(self.queue, Label::of_op(name, op)) } else { None };
-        let call = self.new_call(fault_kind).noting_routes(timer.as_ref().map(profile::Timer::routes));
+        let call = self.new_call(fault).noting_routes(timer.as_ref().map(profile::Timer::routes));
         // SAFETY: passed on to the caller.
         self.call_with(call, |call| unsafe { call.run(op) })?;
         if let Some(timer) = timer {

@@ -120,7 +120,7 @@ impl Stream {
 
     /// Whoever uses an asynchronous copy's result is the host or another stream, and should wait for no more than it.
     fn mark_copy(&self) -> Result<()> {
-        if self.is_capturing() { Ok(()) } else { self.queue.timeline.mark(false).map(|_| self.queue.follow_event()) }
+        if self.is_capturing() { Ok(()) } else { self.queue.timeline.mark(false).map(drop) }
     }
 
     /// Sets every byte of a buffer to `value`.

@@ -34,6 +34,8 @@ pub struct Probe {
     pub records: AtomicUsize,
     pub waits: AtomicUsize,
     pub synchronizes: AtomicUsize,
+    /// Copies and clears of memory.
+    pub moves: AtomicUsize,
     pub launches: AtomicUsize,
     pub allocated_bytes: AtomicUsize,
     /// The size of its memory, unless 0.
@@ -257,10 +259,12 @@ unsafe impl Stream for ThreadedStream {
     }
 
     unsafe fn copy(&self, to: Memory, from: Memory, bytes: usize) -> Result<()> {
+        self.device.probe.moves.fetch_add(1, SeqCst);
         self.queue(&[to, from], move |cpu| unsafe { cpu.copy(to, from, bytes) })
     }
 
     unsafe fn set(&self, to: Memory, value: u8, bytes: usize) -> Result<()> {
+        self.device.probe.moves.fetch_add(1, SeqCst);
         self.queue(&[to], move |cpu| unsafe { cpu.set(to, value, bytes) })
     }
 

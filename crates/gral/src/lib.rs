@@ -93,4 +93,6 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../../../docs/runtime.md")]
     struct Runtime;
+    #[doc = include_str!("../../../docs/serving.md")]
+    struct Serving;
 }

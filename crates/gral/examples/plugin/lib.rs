@@ -35,7 +35,7 @@ unsafe impl Backend for Example {
     }
 
     fn contract_version(&self) -> u32 {
-        1
+        2
     }
 
     fn device_count(&self) -> Result<usize> {

@@ -33,7 +33,10 @@ static NUMPY: Need = Need::new("numpy", || {
 
 pub fn tests() -> Vec<Test> {
     let numpy = Test::of(numpy_shares_tensors).needs(&NUMPY).needs(&EXAMPLES);
-    tests![a_producers_layout_is_read, what_gral_cannot_hold_stays_the_producers].into_iter().chain([numpy]).collect()
+    tests![fp8_is_e4m3fn, a_producers_layout_is_read, what_gral_cannot_hold_stays_the_producers]
+        .into_iter()
+        .chain([numpy])
+        .collect()
 }
 
 fn numpy_shares_tensors() -> Outcome {
@@ -132,6 +135,15 @@ impl Foreign {
             byte_offset: 0,
         }
     }
+}
+
+fn fp8_is_e4m3fn() -> Outcome {
+    let stream = Device::open("cpu")?.stream()?;
+    let managed = Tensor::new(stream.upload(&[gral::f8e4m3::MAX])?, [1])?.export(None)?;
+    assert_eq!(unsafe { managed.cast::<Foreign>().as_ref() }.code_and_bits, [10, 8]);
+    let theirs = unsafe { Tensor::import(&stream, managed) }?;
+    assert_eq!(stream.download_view::<gral::f8e4m3>(theirs.view())?, [gral::f8e4m3::MAX]);
+    Ok(())
 }
 
 fn a_producers_layout_is_read() -> Outcome {

@@ -1,6 +1,6 @@
 //! One call of one op, with its inputs and the answer that it must give.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::de::DeserializeOwned;
@@ -44,6 +44,9 @@ pub(crate) struct Call {
     /// The kind of error that the op, or the wait after it, must return.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// The sequences that are out of range, of which the error must name one.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub bad_sequences: BTreeSet<usize>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tolerance: BTreeMap<String, Tolerance>,
     /// Where tensors lie on the device. The rest are dense and aligned.

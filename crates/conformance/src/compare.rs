@@ -1,6 +1,7 @@
 //! Whether an output is close enough to its answer.
 
 use crate::case::{Range, Tolerance};
+use crate::element::is_real;
 use crate::tensor::{Tensor, coordinates};
 
 /// Describes the worst element of `got`, unless all pass.
@@ -29,7 +30,7 @@ pub(crate) fn compare_in_ranges(
         }
         let (value, answer) = (got.float(index), want.float(index));
         match (value - answer).abs() {
-            _ if !want.dtype.is_float() => f64::INFINITY,
+            _ if !is_real(want.dtype) => f64::INFINITY,
             _ if value.is_nan() && answer.is_nan() => 0.0,
             error if !error.is_finite() => f64::INFINITY,
             error if error <= allowed(index) => 0.0,
@@ -42,7 +43,7 @@ pub(crate) fn compare_in_ranges(
         return Ok(());
     };
     let at = |index| coordinates(&want.shape, index);
-    let values = if want.dtype.is_float() {
+    let values = if is_real(want.dtype) {
         let (value, answer) = (got.float(worst) as f32, want.float(worst) as f32);
         match ranges.get(worst) {
             Some(Range { low, high, .. }) if low < high => format!("{value:?}, not from {low:?} to {high:?}"),

@@ -69,14 +69,36 @@ pub(crate) static ELEMENTS: [Element; DType::ALL.len()] = [
         most: 448.0,
         rtol: 0.0,
         atol: 0.0,
-        encode: |value| gral::f8e4m3::from_f32(value as f32).to_bits().into(),
-        decode: |bits| gral::f8e4m3::from_bits(bits as u8).into(),
+        encode: |value| to_e4m3(value as f32),
+        decode: from_e4m3,
     },
     integer(U8, Dtype::U8, u8::MAX as f64, |value| (value as u8).into(), |bits| (bits as u8).into()),
     integer(U32, Dtype::U32, u32::MAX as f64, |value| (value as u32).into(), |bits| (bits as u32).into()),
     integer(I32, Dtype::I32, i32::MAX as f64, |value| value as i32 as u64, |bits| (bits as i32).into()),
     integer(I64, Dtype::I64, i64::MAX as f64, |value| value as i64 as u64, |bits| bits as i64 as f64),
 ];
+
+/// E4M3 has no infinity, and its two greatest magnitudes are 448 and NaN.
+pub(crate) fn from_e4m3(bits: u64) -> f64 {
+    let (exponent, fraction) = (bits >> 3 & 15, bits & 7);
+    let steps = if exponent == 0 { fraction } else { (8 + fraction) << (exponent - 1) };
+    let magnitude = if bits & 0x7F == 0x7F { f64::NAN } else { steps as f64 / 512.0 };
+    if bits & 0x80 == 0 { magnitude } else { -magnitude }
+}
+
+/// The nearest value, with ties to the even one, and 448 for all that are greater.
+fn to_e4m3(value: f32) -> u64 {
+    let (sign, steps) = (u64::from(value.is_sign_negative()) << 7, value.abs().min(448.0) * 512.0);
+    // Below 16 steps, the bits count the steps. From there on, each run of 8 has steps of twice the size.
+    let doublings = (steps as u32 | 8).ilog2() - 3;
+    let rounded = (steps / (1 << doublings) as f32).round_ties_even() as u64 + 8 * u64::from(doublings);
+    sign | if value.is_nan() { 0x7F } else { rounded }
+}
+
+/// Whether a type holds fractions: it is a float, or FP8, which ops only store.
+pub(crate) fn is_real(dtype: DType) -> bool {
+    Element::of(dtype).bits > 0
+}
 
 impl Element {
     pub fn of(dtype: DType) -> &'static Self {

@@ -10,7 +10,7 @@ use safetensors::SafeTensors;
 use safetensors::tensor::TensorView;
 
 use crate::case::{Call, Case, Range};
-use crate::element::{ELEMENTS, Element};
+use crate::element::{ELEMENTS, Element, is_real};
 use crate::tensor::Tensor;
 
 /// The most bytes in a file, and in the memory that one of its tensors spans on the device.
@@ -170,7 +170,7 @@ fn validate(case: &Case) -> Result<(), String> {
         }
     }
     for (key, ranges) in &case.ranges {
-        if !case.outputs.get(key).is_some_and(|output| output.dtype.is_float() && output.len() == ranges.len()) {
+        if !case.outputs.get(key).is_some_and(|output| is_real(output.dtype) && output.len() == ranges.len()) {
             return Err(format!("`{key}` has {} ranges, and is no output of as many floats", ranges.len()));
         }
     }

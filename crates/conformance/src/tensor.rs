@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use gral::DType;
 
-use crate::element::Element;
+use crate::element::{Element, is_real};
 
 /// A tensor's elements as little-endian bytes.
 ///
@@ -38,7 +38,7 @@ impl Tensor {
 
     /// Converts each value as Rust's `as` does, so a narrower integer wraps.
     pub fn from_integers(dtype: DType, shape: &[usize], values: impl IntoIterator<Item = i64>) -> Self {
-        if dtype.is_float() {
+        if is_real(dtype) {
             return Self::from_floats(dtype, shape, values.into_iter().map(|value| f64::from(value as f32)));
         }
         Self::from_bits(dtype, shape, values.into_iter().map(|value| value as u64))

@@ -2,7 +2,7 @@
 
 use gral::DType;
 
-use crate::element::Element;
+use crate::element::{Element, is_real};
 use crate::format::Format;
 use crate::tensor::{Tensor, count};
 
@@ -83,7 +83,7 @@ impl Data {
             |value: &mut dyn FnMut(usize) -> i64| Tensor::from_integers(dtype, shape, (0..length).map(value));
         match *self {
             // Small values too, or no quotient and no comparison would be of interest.
-            Self::Random(_) if !dtype.is_float() => integers(&mut |_| rng.bits() as i64 >> [0, 40, 60][rng.below(3)]),
+            Self::Random(_) if !is_real(dtype) => integers(&mut |_| rng.bits() as i64 >> [0, 40, 60][rng.below(3)]),
             Self::Random(deviation) => floats(&mut |_| rng.normal() * deviation),
             Self::Around(mean) => floats(&mut |_| rng.normal() + mean),
             Self::Between(low, high) => floats(&mut |_| low + rng.uniform() * (high - low)),

@@ -2,14 +2,14 @@
 
 use std::ops::RangeInclusive;
 
-use gral::DType::{self, F16, I64, U8, U32};
+use gral::DType::{self, F8E4M3, F16, I64, U8, U32};
 use serde_json::Value;
 
 use super::data::{Data, NORMAL, Rng};
 use super::spec::Spec;
 use super::{ALL, FLOATS, INDICES};
 use crate::case::{Placement, number};
-use crate::element::Element;
+use crate::element::{Element, is_real};
 
 /// Widths of heads, layers and vocabularies in real models, for which kernels are tuned.
 const WIDTHS: [usize; 22] = [
@@ -66,6 +66,21 @@ impl Draw {
 
     pub fn dtype(&mut self) -> DType {
         if self.one_in(2) { self.float() } else { self.pick(&ALL) }
+    }
+
+    /// A type for an op that only moves elements.
+    pub fn stored(&mut self) -> DType {
+        if self.one_in(8) { F8E4M3 } else { self.dtype() }
+    }
+
+    /// The types of a conversion: these, or sometimes FP8 on one side or both, and then a float on the other.
+    pub fn maybe_fp8(&mut self, types: [DType; 2]) -> [DType; 2] {
+        let float = self.float();
+        if self.one_in(6) {
+            self.pick(&[[float, F8E4M3], [float, F8E4M3], [F8E4M3, float], [F8E4M3; 2]])
+        } else {
+            types
+        }
     }
 
     /// The numbers below `count`, in any order.
@@ -145,7 +160,7 @@ impl Draw {
 
     /// A number to use in place of a tensor of `dtype`.
     pub fn number(&mut self, dtype: DType) -> Value {
-        if !dtype.is_float() {
+        if !is_real(dtype) {
             let whole = self.bits() as i64 >> self.pick(&[0, 40, 61, 61]);
             let element = Element::of(dtype);
             return if dtype == I64 { whole } else { (element.decode)(whole as u64) as i64 }.into();
@@ -184,8 +199,11 @@ impl Draw {
     /// As [`special`](Self::special), and huge or tiny too.
     pub fn extreme(&mut self, dtype: DType, count: usize) -> Data {
         let data = self.special(count);
-        let sizes: &[f64] =
-            if dtype == F16 { &[1e-6, 1e-3, 50.0, 4e3] } else { &[1e-28, 1e-12, 1e-4, 1e5, 1e12, 1e26] };
+        let sizes: &[f64] = match dtype {
+            F8E4M3 => &[0.01, 100.0],
+            F16 => &[1e-6, 1e-3, 50.0, 4e3],
+            _ => &[1e-28, 1e-12, 1e-4, 1e5, 1e12, 1e26],
+        };
         match self.between(0..=7) {
             0 | 1 if self.wild => Data::Scaled(data.into(), self.pick(sizes)),
             2 if self.wild => Data::Planted(data.into(), self.period(count), vec![self.pick(sizes), -self.pick(sizes)]),
@@ -201,7 +219,7 @@ impl Draw {
     /// Makes the named inputs, of those that `spec` has, hold what `data` draws for a type and a number of elements.
     fn fill(&mut self, mut spec: Spec, keys: &[&str], data: fn(&mut Self, DType, usize) -> Data) -> Spec {
         for (input, held) in spec.inputs.iter_mut().filter(|(input, _)| keys.contains(&input.key)) {
-            *held = match input.dtype.is_float() {
+            *held = match is_real(input.dtype) {
                 true => data(self, input.dtype, input.shape.iter().product()),
                 false => self.pick(&[NORMAL, NORMAL, Data::Ties, Data::AnyBits]),
             };

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::data::{Data, Rng};
 use crate::case::{Call, Case, Malformed, Placement, Tolerance};
-use crate::element::Element;
+use crate::element::{Element, is_real};
 use crate::ops;
 use crate::reference::Rounding;
 use crate::run::arguments::is_matrix;
@@ -74,6 +74,8 @@ pub(crate) struct Spec {
     /// The least root mean square to assume, since a few sums may all happen to be small.
     typical: f64,
     least_rtol: f64,
+    /// An output whose absolute tolerance does not grow with its values, such as a logarithm.
+    atol: Option<(&'static str, f64)>,
     /// Whether each element gets the range that the reference works out for it, in place of a tolerance.
     ranged: bool,
     /// Multiply-adds.
@@ -235,6 +237,10 @@ impl Spec {
         Self { spread, typical, ..self }
     }
 
+    pub fn atol(self, key: &'static str, atol: f64) -> Self {
+        Self { atol: Some((key, atol)), ..self }
+    }
+
     pub fn least_rtol(self, least_rtol: f64) -> Self {
         Self { least_rtol, ..self }
     }
@@ -298,6 +304,7 @@ impl Spec {
         let answer =
             ops::solve(&case.call.op, &case.call.params, &case.inputs, &case.outputs, self.ranged.then_some(rounding))?;
         case.call.error = answer.out_of_range.then(|| "out_of_range".into());
+        case.call.bad_sequences = answer.bad_sequences;
         case.call.tolerance =
             answer.outputs.iter().map(|(key, want)| (key.clone(), self.tolerance(key, want))).collect();
         (case.outputs, case.ranges) = (answer.outputs, answer.ranges);
@@ -305,13 +312,14 @@ impl Spec {
     }
 
     fn tolerance(&self, key: &str, want: &Tensor) -> Tolerance {
-        if self.ranged || self.exact.contains(&key) || !want.dtype.is_float() {
+        if self.ranged || self.exact.contains(&key) || !is_real(want.dtype) {
             return Tolerance::default();
         }
         let squares: Vec<_> =
             want.floats().iter().filter(|value| value.is_finite()).map(|value| value * value).collect();
         let rms = (squares.iter().sum::<f64>() / squares.len().max(1) as f64).sqrt();
-        let smallest = Element::of(want.dtype).atol;
-        Tolerance { atol: self.spread * rms.max(self.typical) + smallest, rtol: rtol(want.dtype).max(self.least_rtol) }
+        let scaled = self.spread * rms.max(self.typical) + Element::of(want.dtype).atol;
+        let atol = self.atol.filter(|&(own, _)| own == key).map_or(scaled, |(_, atol)| atol);
+        Tolerance { atol, rtol: rtol(want.dtype).max(self.least_rtol) }
     }
 }

@@ -1,10 +1,11 @@
 //! Fills, casts, and copies through views.
 
-use gral::DType::{self, F16, F32, I64, U8};
+use gral::DType::{self, F8E4M3, F16, F32, I64, U8};
 use gral::Stream;
 
 use super::Op;
 use super::index::{along, resized};
+use crate::element::{from_e4m3, is_real};
 use crate::generate::data::{Data, NORMAL};
 use crate::generate::draw::Draw;
 use crate::generate::spec::Spec;
@@ -19,7 +20,9 @@ pub(super) const OPS: &[Op] = &[
         run: |stream, args| Ok(stream.fill(args.scalar("value")?, args.output("y")?)?),
         reference: solve_fill,
         cases: |specs| {
-            specs.extend(ALL.iter().flat_map(|&dtype| [fill(dtype, RAGGED), fill(dtype, RAGGED).named("value", 0)]))
+            specs.extend(
+                DType::ALL.iter().flat_map(|&dtype| [fill(dtype, RAGGED), fill(dtype, RAGGED).named("value", 0)]),
+            )
         },
         random: draw_fill,
         weight: 1,
@@ -82,17 +85,8 @@ fn solve_fill(job: &mut Job) -> Solved {
 }
 
 fn solve_fp8(job: &mut Job) -> Solved {
-    let decode = |byte: i64| {
-        let (exponent, fraction) = ((byte >> 3 & 15) as i32, (byte & 7) as f64 / 8.0);
-        let magnitude = match exponent {
-            _ if byte & 0x7F == 0x7F => f64::NAN,
-            0 => fraction * 2f64.powi(-6),
-            _ => (1.0 + fraction) * 2f64.powi(exponent - 7),
-        };
-        if byte & 0x80 == 0 { magnitude } else { -magnitude }
-    };
     let scale = job.params.float("scale")?;
-    job.put("y", job.input("x")?.integers().into_iter().map(|byte| decode(byte) * scale))
+    job.put("y", job.input("x")?.integers().into_iter().map(|byte| from_e4m3(byte as u64) * scale))
 }
 
 fn solve_repeat(job: &mut Job) -> Solved {
@@ -102,7 +96,7 @@ fn solve_repeat(job: &mut Job) -> Solved {
 
 pub fn fill(dtype: DType, shape: &[usize]) -> Spec {
     let spec = Spec::new("fill").output("y", dtype, shape).exact();
-    if dtype.is_float() {
+    if is_real(dtype) {
         spec.param("value", -2.7)
     } else {
         spec.param("value", if dtype == I64 { -(1i64 << 53) - 1 } else { 201 })
@@ -148,6 +142,27 @@ fn cast_cases(specs: &mut Vec<Spec>) {
             specs.push(cast(from, to, &[3, 35, 40]).lay(&[nth(&["x", "y"], turn + step / 2)], layout));
         }
     }
+    fp8_casts(specs);
+}
+
+fn fp8_casts(specs: &mut Vec<Spec>) {
+    let every: Vec<_> = (0..256).map(from_e4m3).collect();
+    // Each tie between two neighbours, subnormal ones too, and numbers just beside it. Then those that saturate.
+    let ties = every.windows(2).map(|pair| pair[0].midpoint(pair[1]));
+    let ties = ties.flat_map(|tie| [1.0, 1.0 - 2e-7, 1.0 + 2e-7, 0.992, 1.008].map(|factor| tie * factor));
+    let edges = [1e-9, 448.0, 464.0, 465.0, 480.0, 6e4, 1e30, f64::INFINITY].into_iter().flat_map(|edge| [edge, -edge]);
+    let hard: Vec<_> = ties.chain(edges).collect();
+    for float in FLOATS {
+        specs.push(cast(float, F8E4M3, &[hard.len()]).holding("x", Data::Floats(hard.clone())).tag("ties"));
+    }
+    for to in FLOATS.into_iter().chain([F8E4M3]) {
+        specs.push(cast(F8E4M3, to, &[259]).holding("x", Data::Floats(every.clone())).tag("every_value"));
+    }
+    for (turn, layout) in LAYOUTS.into_iter().enumerate() {
+        let [from, to] = nth(&[[nth(&FLOATS, turn / 2), F8E4M3], [F8E4M3, nth(&FLOATS, turn / 2)]], turn);
+        specs.push(cast(from, to, &[2, 9, 40]).lay(&[nth(&["x", "y"], turn / 3)], layout));
+    }
+    specs.extend([cast(F8E4M3, U8, &[4]), cast(I64, F8E4M3, &[4])].map(|spec| spec.refused("fp8_with_integers")));
 }
 
 fn permutations(specs: &mut Vec<Spec>) {
@@ -181,6 +196,8 @@ fn permutations(specs: &mut Vec<Spec>) {
         permute(F32, &[MANY, 2], &[1, 0]),
         permute(U8, &[2, MANY], &[1, 0]).replayed(),
         permute(F32, &[40, 48], &[1, 0]).output("y", F16, &[48, 40]).tag("to_f16"),
+        permute(F8E4M3, &[40, 48], &[1, 0]),
+        permute(F32, &[40, 48], &[1, 0]).output("y", F8E4M3, &[48, 40]).tag("to_f8e4m3"),
         repeat(F16, &[2, 4, 9, 64], 1, 4),
         repeat(F32, &[5, 3], 1, 1),
         repeat(F32, &[5, 3], 0, 0),
@@ -189,26 +206,29 @@ fn permutations(specs: &mut Vec<Spec>) {
 
 fn draw_fill(draw: &mut Draw, _: &str) -> Spec {
     let of = draw.dtype();
-    fill(draw.dtype(), &draw.shape(0)).param("value", draw.number(of))
+    fill(draw.stored(), &draw.shape(0)).param("value", draw.number(of))
 }
 
 fn draw_cast(draw: &mut Draw, _: &str) -> Spec {
-    let (from, to, shape) = (draw.dtype(), draw.dtype(), draw.shape(0));
+    let types = [draw.dtype(), draw.dtype()];
+    let ([from, to], shape) = (draw.maybe_fp8(types), draw.shape(0));
     let spec = cast(from, to, &draw.broadcast(&shape)).output("y", to, &shape);
     draw.with_any(spec, &["x"])
 }
 
 fn draw_permute(draw: &mut Draw, _: &str) -> Spec {
     let shape = draw.shape(2);
-    let spec = permute(draw.dtype(), &shape, &draw.order(shape.len()));
+    let types = if draw.one_in(4) { [draw.dtype(), draw.dtype()] } else { [draw.dtype(); 2] };
+    let [from, to] = draw.maybe_fp8(types);
+    let spec = permute(from, &shape, &draw.order(shape.len()));
     let y = spec.operand("y");
-    let spec = spec.output("y", if draw.one_in(4) { draw.dtype() } else { y.dtype }, &y.shape);
+    let spec = spec.output("y", to, &y.shape);
     draw.with_any(spec, &["x"])
 }
 
 fn draw_repeat(draw: &mut Draw, _: &str) -> Spec {
     let (times, rank) = (draw.size(9), draw.between(1..=4));
     let shape = draw.filled(rank, draw.room / times);
-    let spec = repeat(draw.dtype(), &shape, draw.between(0..=rank - 1), draw.or_empty(times));
+    let spec = repeat(draw.stored(), &shape, draw.between(0..=rank - 1), draw.or_empty(times));
     draw.with_any(spec, &["x"])
 }

@@ -1,6 +1,6 @@
 //! Ops that move elements by indices on the device.
 
-use gral::DType::{self, F16, F32, I32, I64};
+use gral::DType::{self, F8E4M3, F16, F32, I32, I64};
 use gral::Stream;
 
 use super::Op;
@@ -176,7 +176,9 @@ fn cases(specs: &mut Vec<Spec>, op: &str) {
             specs.extend([spec, of_rows].map(|spec| spec.holding("indices", indices.clone()).tag(name)));
         }
     }
+    let of_fp8 = indexed(op, [F8E4M3, I32], &[5, 33], 0, 9);
     specs.extend([
+        if op == "index_add" { of_fp8.refused("sums_of_fp8") } else { of_fp8 },
         indexed(op, [F32, I32], &[7, 2], 0, MANY).spread(2e-5, 1.0).replayed(),
         indexed(op, [F16, I64], &[MANY, 2], 1, 2),
         indexed(op, [F16, I32], &[MANY, 2], 0, 50),
@@ -198,7 +200,7 @@ fn random(draw: &mut Draw, op: &str) -> Spec {
     let axis = draw.between(0..=table.len() - 1);
     let slices = draw.size(draw.room / count(&resized(&table, axis, 1)).max(1));
     let slices = draw.or_empty(slices);
-    let dtype = draw.dtype();
+    let dtype = if op == "index_add" { draw.dtype() } else { draw.stored() };
     let mut spec = indexed(op, [dtype, I32], &table, axis, slices);
     let mut indices = spec.operand("indices").shape;
     if op == "take_along" {
@@ -215,7 +217,7 @@ fn random(draw: &mut Draw, op: &str) -> Spec {
 fn draw_gather(draw: &mut Draw, _: &str) -> Spec {
     let table @ [rows, width] = draw.sizes(draw.room);
     let count = draw.size(draw.room / width);
-    let spec = gather(draw.dtype(), table, count);
+    let spec = gather(draw.stored(), table, count);
     draw.with_indices(spec, "indices", &[count], rows)
 }
 

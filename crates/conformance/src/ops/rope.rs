@@ -1,6 +1,6 @@
 //! Rotary embeddings, and appending to a cache. Tensors of tokens are `[batch, tokens, heads, dim]`.
 
-use gral::DType::{self, BF16, F16, F32, I32, I64};
+use gral::DType::{self, BF16, F8E4M3, F16, F32, I32, I64};
 use gral::{Operand, Pairing, Rope, Stream, View};
 
 use super::attention::TYPES;
@@ -61,7 +61,7 @@ fn run_append<'a>(stream: &'a Stream, args: &mut Arguments<'a>) -> Checked {
 }
 
 /// The four axes of a tensor of tokens. One of rank 3 has one head; those of rank 2 and 1 are one token.
-pub(super) fn axes(shape: &[usize]) -> [usize; 4] {
+fn axes(shape: &[usize]) -> [usize; 4] {
     match *shape {
         [batch, tokens, heads, dim] => [batch, tokens, heads, dim],
         [batch, tokens, dim] => [batch, tokens, 1, dim],
@@ -74,12 +74,8 @@ pub(super) fn axes(shape: &[usize]) -> [usize; 4] {
 fn positions(job: &Job, batch: usize, tokens: usize) -> Vec<i64> {
     match job.inputs.get("position") {
         Some(each) => each.broadcast(&[batch, tokens]).integers(),
-        None => counting_from(&vec![0; batch], tokens),
+        None => (0..batch).flat_map(|_| 0..tokens as i64).collect(),
     }
-}
-
-pub(super) fn counting_from(starts: &[i64], tokens: usize) -> Vec<i64> {
-    starts.iter().flat_map(|start| (0..tokens as i64).map(|token| start.wrapping_add(token))).collect()
 }
 
 /// Turns each head of `x` by its token's position, if there are tables.
@@ -112,29 +108,16 @@ fn solve_rope(job: &mut Job) -> Solved {
     job.put("y", y)
 }
 
-/// Writes the tokens of `x` into the cache `key`, and returns what it then holds, before that is rounded.
-pub(super) fn store(
-    job: &mut Job,
-    key: &str,
-    x: &[Bounded],
-    [_, tokens, heads, dim]: [usize; 4],
-    positions: &[i64],
-) -> Solved<Vec<Bounded>> {
-    let (cache, width) = (job.input(key)?, heads * dim);
-    let capacity = cache.shape[if cache.shape.len() == 2 { 0 } else { 1 }];
-    let mut values = job.bounded(key)?;
-    for (index, token) in x.chunks(width).enumerate() {
+fn solve_append(job: &mut Job) -> Solved {
+    let (cache, [batch, tokens, heads, dim]) = (job.shape("cache")?, axes(job.shape("row")?));
+    let (capacity, width) = (cache[if cache.len() == 2 { 0 } else { 1 }], heads * dim);
+    let (mut values, positions) = (job.floats("cache")?, positions(job, batch, tokens));
+    for (index, token) in job.floats("row")?.chunks(width).enumerate() {
         if let Some(position) = job.checked(positions[index], capacity) {
             values[(index / tokens * capacity + position) * width..][..width].copy_from_slice(token);
         }
     }
-    job.put(key, values.iter().copied())?;
-    Ok(values)
-}
-
-fn solve_append(job: &mut Job) -> Solved {
-    let shape = axes(job.shape("row")?);
-    store(job, "cache", &job.bounded("row")?, shape, &positions(job, shape[0], shape[1])).map(drop)
+    job.put("cache", values)
 }
 
 /// Adds tables of `rows` positions. They hold no true angles, which no kernel may rely on.
@@ -231,6 +214,8 @@ fn appends(specs: &mut Vec<Spec>) {
         for (step, types) in TYPES.into_iter().chain([[F16, F32], [BF16, F16]]).enumerate() {
             specs.push(positioned(append(types, shape, 11), shape, 11, turn + step));
         }
+        let into_fp8 = append([nth(&FLOATS, turn), F8E4M3], shape, 11).holding("row", Data::Random(200.0));
+        specs.push(positioned(into_fp8, shape, 11, turn));
     }
     let shape = [2, 3, 2, 16];
     for (turn, layout) in LAYOUTS.into_iter().enumerate() {
@@ -290,7 +275,7 @@ fn draw_rope(draw: &mut Draw, op: &str) -> Spec {
 fn draw_append(draw: &mut Draw, _: &str) -> Spec {
     let shape @ [batch, _, heads, dim] = draw_tokens(draw);
     let capacity = draw.size(2 * draw.room / (batch * heads * dim));
-    let spec = append([draw.float(), draw.float()], shape, capacity);
+    let spec = append([draw.float(), if draw.one_in(5) { F8E4M3 } else { draw.float() }], shape, capacity);
     let spec = draw_positions(draw, spec, shape, capacity);
     draw.with_any(spec, &["row"])
 }

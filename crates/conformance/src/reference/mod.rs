@@ -4,11 +4,11 @@
 
 pub(crate) mod bounded;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use self::bounded::Bounded;
 use crate::case::{Malformed, Params, Range};
-use crate::element::Element;
+use crate::element::{Element, is_real};
 use crate::tensor::Tensor;
 
 pub(crate) type Solved<T = ()> = Result<T, Malformed>;
@@ -21,6 +21,8 @@ pub(crate) struct Answer {
     pub ranges: BTreeMap<String, Vec<Range>>,
     /// Whether an index or position was out of range.
     pub out_of_range: bool,
+    /// The sequences that it was out of range for, if the op names one.
+    pub bad_sequences: BTreeSet<usize>,
 }
 
 /// Whose rounding the ranges of an answer allow for.
@@ -93,6 +95,12 @@ impl<'a> Job<'a> {
         index
     }
 
+    /// The op fails, and its error may name this sequence.
+    pub fn blame(&mut self, sequence: usize) {
+        self.answer.out_of_range = true;
+        self.answer.bad_sequences.insert(sequence);
+    }
+
     pub fn indices(&mut self, key: &str, limit: usize) -> Solved<Vec<Option<usize>>> {
         Ok(self.input(key)?.integers().into_iter().map(|index| self.checked(index, limit)).collect())
     }
@@ -122,7 +130,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn put_converted(&mut self, key: &str, tensor: &Tensor) -> Solved {
-        if tensor.dtype.is_float() { self.put(key, tensor.floats()) } else { self.put_integers(key, tensor.integers()) }
+        if is_real(tensor.dtype) { self.put(key, tensor.floats()) } else { self.put_integers(key, tensor.integers()) }
     }
 }
 

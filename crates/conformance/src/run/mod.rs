@@ -150,7 +150,7 @@ impl<'a> Trial<'a> {
         match (ended, expected) {
             (Ok(()), None) => {}
             (Ok(()), Some(kind)) => return Err(Failure::Wrong(format!("it succeeded, and must fail with {kind}"))),
-            (Err(failure), _) if expected.is_some() && failure.kind().map(ErrorKind::name) == expected => {}
+            (Err(Failure::Device(error)), Some(kind)) if error.kind().name() == kind => self.check_blame(&error)?,
             (Err(failure), _) => return Err(failure),
         }
         // An error that is reported a second time fails the first of these downloads.
@@ -163,6 +163,16 @@ impl<'a> Trial<'a> {
             image.check_untouched(key, &after)?;
         }
         Ok(outputs)
+    }
+
+    fn check_blame(&self, error: &gral::Error) -> Checked {
+        let bad = &self.case.call.bad_sequences;
+        // A third party's backend may be of contract version 1, which names no sequence.
+        let must_name = matches!(self.stream.device().backend(), "cpu" | "cuda" | "rocm" | "opencl");
+        if bad.is_empty() || error.sequence().map_or(!must_name, |sequence| bad.contains(&sequence)) {
+            return Ok(());
+        }
+        Err(Failure::Wrong(format!("the error must name one of the sequences {bad:?}, and is: {error}")))
     }
 
     fn judge(&self, outputs: &BTreeMap<&str, Vec<u8>>) -> Checked {

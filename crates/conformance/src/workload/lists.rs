@@ -6,7 +6,7 @@ use super::{NEEDLE, Sampling, Workload};
 use crate::generate::data::Data;
 use crate::generate::spec::Spec;
 use crate::ops::arithmetic::{binary, swiglu, unary};
-use crate::ops::attention::attention;
+use crate::ops::attention::spec::attention;
 use crate::ops::batch_norm::batch_norm;
 use crate::ops::compare::{compare, select};
 use crate::ops::conv::conv;

@@ -92,7 +92,7 @@ fn row(spec: Spec, sampling: Sampling, factors: &[usize]) -> Workload {
 
 fn attention([batch, queries, keys, heads, kv_heads, dim, causal]: [usize; 7]) -> Workload {
     let lengths = vec![keys as i64; batch];
-    let spec = ops::attention::attention([BF16; 2], [queries, heads, kv_heads, dim], keys, &lengths);
+    let spec = ops::attention::spec::attention([BF16; 2], [queries, heads, kv_heads, dim], keys, &lengths);
     // A mean over thousands of keys is small, so the tolerance goes by the answer alone.
     let spec = spec.param("causal", causal == 1).spread(3.0 * rtol(BF16), 0.0);
     let pairs = queries * keys - causal * queries * (queries - 1) / 2;

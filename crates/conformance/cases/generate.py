@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import attention_oracle as served
 import oracle as o
 import torch
 from oracle import Case, Params, bf16, f16, f32, randn
@@ -345,9 +346,64 @@ def faults() -> Cases:
     yield "log_softmax_near_zero", near_zero.want("y", peaked.double().log_softmax(1), f32, rtol=1e-4)
 
 
+def attention() -> Cases:
+    """The options that a server needs."""
+    for name, dtype in (("f32", f32), ("f16", f16), ("bf16", bf16)):
+        yield f"paged_decode_{name}", served.attention(1, [37, 1, 16, 130], (4, 1, 64), dtype, page=16, lse=True)
+    yield "paged_one_token_a_page", served.attention(1, [19, 5], (2, 2, 32), f16, page=1)
+    yield "paged_long_unequal", served.attention(1, [900, 300, 517], (8, 1, 64), bf16, page=64)
+    yield (
+        "packed_prefill_and_decode",
+        served.attention([70, 1, 0, 3, 1], [70, 41, 0, 90, 1], (4, 2, 64), bf16, page=16, lse=True),
+    )
+    yield "packed_encoder", served.attention([33, 5, 80], [33, 5, 80], (2, 2, 64), f16, causal=False)
+    yield "packed_append", served.attention([20, 1, 0, 2], [29, 33, 7, 17], (4, 2, 32), f16, page=16, append=True)
+    yield "packed_idle_slots", served.attention([0, 1, 0], [0, 12, 0], (2, 1, 64), f16, page=8, append=True)
+    yield "paged_append_one", served.attention(1, [16, 17, 48], (4, 1, 128), bf16, page=16, append=True)
+    yield "window_prefill", served.attention(100, [130], (2, 1, 64), f16, window=24)
+    yield "window_decode", served.attention(1, [600, 20, 128, 129], (4, 1, 32), f16, window=128, page=32)
+    yield "window_of_one", served.attention(5, [9], (1, 1, 32), f32, window=1)
+    yield "window_both_sides", served.attention(70, [70], (1, 1, 64), f16, causal=False, window=9)
+    yield "soft_cap", served.attention(20, [45], (2, 1, 256), bf16, soft_cap=5.0, lse=True)
+    yield "sinks_prefill", served.attention(40, [40], (4, 1, 64), f16, sinks=True, window=16, lse=True)
+    yield "sinks_split_keys", served.attention(1, [700], (8, 1, 64), f16, sinks=True)
+    yield "narrow_values", served.attention(24, [30], (2, 2, 192), bf16, v_dim=128)
+    yield "latent_decode", served.attention(1, [40, 9], (16, 1, 576), bf16, v_dim=512, page=16)
+    yield "fp8_cache_decode", served.attention(1, [300, 33], (8, 2, 128), bf16, cache=served.fp8, page=16)
+    yield (
+        "fp8_cache_append",
+        served.attention([18, 1], [18, 40], (4, 1, 64), f16, cache=served.fp8, page=16, append=True),
+    )
+    yield "no_keys", served.attention(3, [2], (2, 1, 32), f32, lse=True)
+    yield (
+        "mixed_and_padded",
+        served.attention(
+            [9, 1, 0],
+            [40, 700, 20],
+            (4, 2, 32),
+            f16,
+            v_dim=48,
+            page=12,
+            window=300,
+            soft_cap=0.2,
+            sinks=True,
+            append=True,
+            lse=True,
+            padding=3,
+        ),
+    )
+    yield "sinks_no_keys", served.attention(3, [2], (2, 1, 32), f32, sinks=True, lse=True)
+    yield "soft_cap_low", served.attention(9, [12], (2, 1, 32), f16, soft_cap=1.0)
+    bad = served.attention(1, [20], (2, 1, 32), f16, page=16)
+    table = bad.inputs["page_table"]
+    assert table is not None
+    table[0, 1] = 3
+    yield "page_out_of_range", o.refused("out_of_range", bad.op, bad.params, bad.inputs, **bad.outputs)
+
+
 if __name__ == "__main__":
-    for group in (elementwise, reductions, transformer, layout, matmul, dnn, everyday, corners, faults):
-        torch.manual_seed(2 if group is faults else 0)
+    for group in (elementwise, reductions, transformer, layout, matmul, dnn, everyday, corners, faults, attention):
+        torch.manual_seed(2 if group in (faults, attention) else 0)
         cases = dict(group())
         o.save(cases, Path(__file__).with_name(f"{group.__name__}.safetensors"))
         print(group.__name__, len(cases))

@@ -143,7 +143,22 @@ def models_table(results: Json) -> str:
         body.append([f"`{name}`", *map(micros, ours), micros(theirs.get(best)), best, speedup])
     version = next((row["torch"] for row in results["peers"].values()), "absent")
     note = f"{runs[0]['name']}, with PyTorch {version} in the same run. Times are medians in µs."
-    return markdown(body, [note, *failures(runs)])
+    return markdown(body, [note, *failures(runs)]) + attention_table(results)
+
+
+def attention_table(results: Json) -> str:
+    """Attention's rows beside each of their peers."""
+    run = results["gral"][0]
+    rows = [row for row in run["rows"] if (row["shape"] or "").startswith("attention")]
+    theirs = [results["peers"].get(row["shape"], {}).get("micros", {}) for row in rows]
+    peers = list(dict.fromkeys(peer for times in theirs for peer in times))
+    if not peers:
+        return ""
+    body = [["Row", "gral", *peers], ["---"] + ["---:"] * (len(peers) + 1)]
+    for row, times in zip(rows, theirs, strict=True):
+        cells = {peer: f"{micros(time)} ({time / row['micros']:.2f}×)" for peer, time in times.items()}
+        body.append([f"`{row['name']}`", micros(row["micros"]), *(cells.get(peer, "") for peer in peers)])
+    return "\n" + markdown(body, [f"The speed-up of `{run['device']}` over each peer is in brackets."])
 
 
 def failures(runs: list[Json]) -> list[str]:
@@ -204,7 +219,11 @@ def main() -> None:
         "--devices", default="cuda", help="gral's names for the card, such as cuda,opencl (default: cuda)"
     )
     parser.add_argument(
-        "--models", nargs="?", const="models", metavar="ROWS", help="run the rows of real models, or some: q4_1,decode_"
+        "--models",
+        nargs="?",
+        const="models",
+        metavar="ROWS",
+        help="run the rows of real models, or some: attention,q4_",
     )
     parser.add_argument("--eager-only", action="store_true", help="skip torch.compile, which takes most of the time")
     parser.add_argument(

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -75,6 +76,46 @@ def micros(work: Work) -> float:
     return statistics.median(times) / count
 
 
+def shuffled_pages(queries: list[int], lengths: list[int]) -> tuple[Tensor, Tensor, Tensor]:
+    """Where each sequence's queries start, where its pages start in the list of all, and that list."""
+    pages = [math.ceil(length / PAGE_TOKENS) for length in lengths]
+    query_starts, page_starts = (torch.tensor([0, *accumulate(each)], dtype=torch.int32) for each in (queries, pages))
+    return query_starts, page_starts, torch.randperm(sum(pages), dtype=torch.int32).cuda()
+
+
+def workspace() -> Tensor:
+    return torch.zeros(512 << 20, dtype=torch.uint8, device="cuda")
+
+
+def over_pages(
+    queries: list[int], lengths: list[int], heads: tuple[int, int, int], window: int = 0, fp8: int = 0
+) -> Peers:
+    """FlashInfer's causal attention. `heads` are the query heads, the key heads and their size."""
+    query_heads, kv_heads, dim = heads
+    cache_type = torch.float8_e4m3fn if fp8 else torch.bfloat16
+    options: dict[str, Any] = {"causal": max(queries) > 1, "q_data_type": torch.bfloat16}
+    if window:
+        options["window_left"] = window - 1
+    if fp8:
+        options["kv_data_type"] = cache_type
+
+    def work(backend: str) -> Work:
+        *starts, pages = shuffled_pages(queries, lengths)
+        in_last_page = torch.tensor([(length - 1) % PAGE_TOKENS + 1 for length in lengths], dtype=torch.int32)
+        wrapper = flashinfer.BatchPrefillWithPagedKVCacheWrapper(workspace(), backend=backend)
+        wrapper.plan(*starts, pages, in_last_page, *heads, PAGE_TOKENS, **options)
+
+        def inputs() -> list[Tensor]:
+            q, cache = randoms((sum(queries), query_heads, dim), (len(pages), 2, PAGE_TOKENS, kv_heads, dim))
+            return [q, cache.to(cache_type)]
+
+        return Work(inputs, wrapper.run)
+
+    # FlashInfer compiles each variant of a backend at its first use, so fa3 gets only the usual one.
+    backends = ("fa2", "fa3") if dim == 128 and not window and not fp8 else ("fa2",)
+    return {f"FlashInfer {backend}, paged": partial(work, backend) for backend in backends if HAS_FLASHINFER}
+
+
 def attention(batch: int, queries: int, keys: int, heads: int, kv_heads: int, dim: int, causal: int) -> Peers:
     # PyTorch's own flag lines the queries up with the first keys, and here they are the last tokens.
     needs_bias = bool(causal) and 1 < queries < keys
@@ -91,26 +132,40 @@ def attention(batch: int, queries: int, keys: int, heads: int, kv_heads: int, di
         cache = (batch, keys, kv_heads, dim)
         return Work(partial(randoms, (batch, queries, heads, dim), cache, cache), call)
 
-    def paged(backend: str) -> Work:
-        pages = math.ceil(keys / PAGE_TOKENS)
-        sequences = torch.arange(batch + 1, dtype=torch.int32)
-        shuffled = torch.randperm(batch * pages, dtype=torch.int32).cuda()
-        in_last_page = torch.full((batch,), keys - (pages - 1) * PAGE_TOKENS, dtype=torch.int32)
-        workspace = torch.zeros(512 << 20, dtype=torch.uint8, device="cuda")
-        wrapper = flashinfer.BatchPrefillWithPagedKVCacheWrapper(workspace, backend=backend)
-        tables = (sequences * queries, sequences * pages, shuffled, in_last_page)
-        wrapper.plan(*tables, heads, kv_heads, dim, PAGE_TOKENS, causal=queries > 1, q_data_type=torch.bfloat16)
-        cache = (batch * pages, 2, PAGE_TOKENS, kv_heads, dim)
-        return Work(partial(randoms, (batch * queries, heads, dim), cache), wrapper.run)
-
-    peers: Peers = {"PyTorch FlashAttention": partial(dense, SDPBackend.FLASH_ATTENTION)}
+    peers: Peers = {"PyTorch FlashAttention 2": partial(dense, SDPBackend.FLASH_ATTENTION)}
     if not needs_bias:
         peers["cuDNN"] = partial(dense, SDPBackend.CUDNN_ATTENTION)
-    if HAS_FLASHINFER and causal:
-        # FlashInfer compiles each pair of a backend and a head size at its first use, so fa3 gets only the usual size.
-        for backend in ("fa2", "fa3") if dim == 128 else ("fa2",):
-            peers[f"FlashInfer {backend}, paged"] = partial(paged, backend)
+    if causal:
+        peers |= over_pages([queries] * batch, [keys] * batch, (heads, kv_heads, dim))
     return peers
+
+
+def attention_paged(
+    batch: int, queries: int, keys: int, window: int, heads: int, kv_heads: int, dim: int, fp8: int
+) -> Peers:
+    return over_pages([queries] * batch, [keys] * batch, (heads, kv_heads, dim), window, fp8)
+
+
+def attention_mixed(prompts: int, tokens: int, singles: int, keys: int, heads: int, kv_heads: int, dim: int) -> Peers:
+    return over_pages([tokens] * prompts + [1] * singles, [keys] * (prompts + singles), (heads, kv_heads, dim))
+
+
+def attention_unequal(batch: int, keys: int, heads: int, kv_heads: int, dim: int) -> Peers:
+    return over_pages([1] * batch, [math.ceil(keys / place) for place in range(1, batch + 1)], (heads, kv_heads, dim))
+
+
+def attention_latent(batch: int, keys: int, heads: int, dim: int, width: int) -> Peers:
+    def work() -> Work:
+        *starts, pages = shuffled_pages([1] * batch, [keys] * batch)
+        tables = [tensor.cuda() for tensor in (*starts, pages, torch.full((batch,), keys, dtype=torch.int32))]
+        # It takes the part of a key that is also the value apart from the rest.
+        widths = (width, dim - width)
+        wrapper = flashinfer.mla.BatchMLAPagedAttentionWrapper(workspace(), backend="auto")
+        wrapper.plan(*tables, heads, *widths, PAGE_TOKENS, False, dim**-0.5, torch.bfloat16, torch.bfloat16)
+        shapes = [(*outer, part) for outer in ((batch, heads), (len(pages), PAGE_TOKENS)) for part in widths]
+        return Work(partial(randoms, *shapes), wrapper.run)
+
+    return {"FlashInfer MLA": work} if HAS_FLASHINFER else {}
 
 
 def q4(tokens: int, rows: int, cols: int) -> Peers:
@@ -162,6 +217,10 @@ def embedding_backward(tokens: int, vocabulary: int, width: int) -> Peers:
 
 KINDS: dict[str, Callable[..., Peers]] = {
     "attention": attention,
+    "attention_paged": attention_paged,
+    "attention_mixed": attention_mixed,
+    "attention_unequal": attention_unequal,
+    "attention_latent": attention_latent,
     "q4": q4,
     "linear": linear,
     "conv": conv,

@@ -22,6 +22,8 @@ use crate::{Common, Outcome, UsageError};
 const SWEEP: &str = "sweep";
 /// The filter that asks for all the rows of real models.
 const MODELS: &str = "models";
+/// The filter that asks for those of attention, whose kinds all start so.
+const ATTENTION: &str = "attention";
 /// At full size a model's row goes round this many bytes of inputs, which is several times any card's cache.
 const ROTATED_BYTES: u64 = 256 << 20;
 /// At full size, the largest tensor, and the most memory that the rows and the pool hold between them.
@@ -31,7 +33,7 @@ const TOTAL_BYTES: u64 = 10 << 30;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Run only the rows whose name contains one of these. `sweep` asks for them on real models' sizes. `models` asks for
-    /// models' attention, products and convolutions, as does one's whole name, or a start such as `decode_`
+    /// models' attention, products and convolutions, and `attention`, one's whole name or a start such as `decode_` for some
     #[arg(value_name = "FILTER", value_delimiter = ',')]
     filters: Vec<String>,
     /// Divide the sizes by this [default: 1 on a GPU with room, 8 on a processor]
@@ -99,11 +101,13 @@ fn jobs(filters: &[String], shrink: usize) -> Vec<(String, Job)> {
     jobs.retain(|(name, _)| filters.is_empty() || filters.iter().any(|filter| asks_for(filter, name)));
 
     // A part of a name is not enough here, or `q4_1` would bring three more rows, and `gelu` a linear layer.
-    let names = |filter: &String, name: &str| {
-        filter == MODELS || filter == name || filter.ends_with('_') && name.starts_with(filter)
+    let names = |filter: &String, model: &Workload| match filter.as_str() {
+        MODELS => true,
+        ATTENTION => model.shape().is_some_and(|shape| shape.starts_with(ATTENTION)),
+        _ => filter == model.name() || filter.ends_with('_') && model.name().starts_with(filter),
     };
     let models = Workload::models(shrink).into_iter();
-    jobs.extend(models.filter(|model| filters.iter().any(|filter| names(filter, model.name()))).map(timed));
+    jobs.extend(models.filter(|model| filters.iter().any(|filter| names(filter, model))).map(timed));
     jobs
 }
 

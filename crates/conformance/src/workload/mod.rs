@@ -3,6 +3,7 @@
 //! Each input but indices is a short random run that the device repeats. Its length is a prime, so an index that wraps
 //! reads another value. The host then knows every input, and checks windows of the output against the reference.
 
+mod attention;
 mod epilogue;
 mod lists;
 mod models;
@@ -38,6 +39,8 @@ pub struct Workload {
     sampling: Sampling,
     epilogue: Option<Epilogue>,
     shape: Option<String>,
+    /// The bytes of its inputs that the op need not read.
+    unread: u64,
 }
 
 #[derive(Debug)]
@@ -61,7 +64,7 @@ pub struct Prepared<'a> {
 
 impl Workload {
     fn new(name: impl Into<String>, spec: Spec, sampling: Sampling) -> Self {
-        Self { name: name.into(), spec, sampling, epilogue: None, shape: None }
+        Self { name: name.into(), spec, sampling, epilogue: None, shape: None, unread: 0 }
     }
 
     /// The memory-bound and GEMM rows of `gral bench`, with about a `shrink`-th of their elements.
@@ -98,7 +101,7 @@ impl Workload {
             ("index_add", "y") => size(&self.spec.operand("x")),
             _ => size(operand),
         };
-        self.spec.operands().map(moved).sum()
+        self.spec.operands().map(moved).sum::<u64>() - self.unread
     }
 
     /// Its floating-point operations, or `None` where memory sets the pace.
@@ -128,10 +131,10 @@ impl Workload {
         self.launch(stream, &mut prepared.resident)?;
         stream.synchronize()?;
         // The start, the end, and two places between.
-        let mut places = [0, 1000, rng.below(1000), rng.below(1000)].into_iter();
+        let places = [0, 1000, rng.below(1000), rng.below(1000)];
         match self.sampling {
-            Sampling::Windows(axes) => places.try_for_each(|at| prepared.check_window(axes, at))?,
-            Sampling::Heads => places.try_for_each(|at| prepared.check_heads(at))?,
+            Sampling::Windows(axes) => places.into_iter().try_for_each(|at| prepared.check_window(axes, at))?,
+            Sampling::Heads => prepared.check_heads(&places)?,
             Sampling::Needle { answer, .. } => {
                 let got = prepared.download("y", &[])?;
                 compare("y", &got, &Tensor::from_floats(got.dtype, &[], [answer]), Default::default())
@@ -183,7 +186,7 @@ fn draw(input: &Operand, data: &Data, rng: &mut Rng) -> Tensor {
     let period = match data {
         Data::Matrix(_) => MATRIX_ROW_PERIOD * input.shape[1],
         // Indices that came round again would find their rows in the cache.
-        Data::Below(_) => usize::MAX,
+        Data::Below(_) | Data::Integers(_) => usize::MAX,
         _ => PERIOD,
     };
     data.draw(input.dtype, &[period.min(count(&input.shape))], rng).repeating(&input.shape)

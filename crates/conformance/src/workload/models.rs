@@ -3,29 +3,10 @@
 use gral::DType::{BF16, F16, F32, I64};
 
 use super::epilogue::Epilogue;
-use super::{Sampling, Workload};
+use super::{Sampling, Workload, attention};
 use crate::generate::data::{Data, NORMAL};
 use crate::generate::spec::{Layout, Spec, rtol};
 use crate::ops::{self, gemm, index, quant};
-
-/// Batch, queries, keys, heads, key heads, head size, and 1 if causal. 32 and 8 heads of 128 are Llama 3 8B's.
-const ATTENTION: &[(&str, [usize; 7])] = &[
-    ("prefill_4k", [4, 4096, 4096, 32, 8, 128, 1]),
-    ("prefill_32k", [1, 32768, 32768, 32, 8, 128, 1]),
-    ("prefill_chunk", [1, 512, 16384, 32, 8, 128, 1]),
-    ("prefill_dim256", [2, 4096, 4096, 16, 8, 256, 1]),
-    ("gpt2_attention", [8, 1024, 1024, 12, 12, 64, 1]),
-    ("vit_attention", [64, 197, 197, 12, 12, 64, 0]),
-    ("dit_attention", [1, 4608, 4608, 24, 24, 128, 0]),
-    ("decode_1x4k", [1, 1, 4096, 32, 8, 128, 1]),
-    ("decode_1x128k", [1, 1, 131_072, 32, 8, 128, 1]),
-    ("decode_16x4k", [16, 1, 4096, 32, 8, 128, 1]),
-    ("decode_64x2k", [64, 1, 2048, 32, 8, 128, 1]),
-    ("decode_256x1k", [256, 1, 1024, 32, 8, 128, 1]),
-    ("decode_mha_32x2k", [32, 1, 2048, 32, 32, 128, 1]),
-    ("decode_dim64_64x2k", [64, 1, 2048, 64, 8, 64, 1]),
-    ("verify_16x4x4k", [16, 4, 4096, 32, 8, 128, 1]),
-];
 
 /// Tokens, and the rows and columns of a Q4_K matrix: Llama 3 8B's gate and up projections together, or its down one.
 const Q4: &[(&str, [usize; 3])] = &[
@@ -76,7 +57,11 @@ pub fn all(shrink: usize) -> Vec<Workload> {
         rows.iter().map(row).collect()
     }
     let families = [
-        family("attention", ATTENTION, [3, shrink], attention),
+        family("attention", attention::DENSE, [3, shrink], attention::dense),
+        family("attention_paged", attention::PAGED, [4, shrink], attention::paged),
+        family("attention_mixed", attention::MIXED, [4, shrink], attention::mixed),
+        family("attention_unequal", attention::UNEQUAL, [2, shrink], attention::unequal),
+        family("attention_latent", attention::LATENT, [2, shrink], attention::latent),
         family("q4", Q4, [2, shrink], q4),
         family("linear", LINEAR, [2, shrink], linear),
         family("conv", CONV, [1, shrink], conv),
@@ -88,15 +73,6 @@ pub fn all(shrink: usize) -> Vec<Workload> {
 /// The row of `spec`, which does the product of `factors` multiply-adds.
 fn row(spec: Spec, sampling: Sampling, factors: &[usize]) -> Workload {
     Workload::new("", spec.work(factors), sampling)
-}
-
-fn attention([batch, queries, keys, heads, kv_heads, dim, causal]: [usize; 7]) -> Workload {
-    let lengths = vec![keys as i64; batch];
-    let spec = ops::attention::spec::attention([BF16; 2], [queries, heads, kv_heads, dim], keys, &lengths);
-    // A mean over thousands of keys is small, so the tolerance goes by the answer alone.
-    let spec = spec.param("causal", causal == 1).spread(3.0 * rtol(BF16), 0.0);
-    let pairs = queries * keys - causal * queries * (queries - 1) / 2;
-    row(spec, Sampling::Heads, &[2, batch, heads, pairs, dim])
 }
 
 fn q4([tokens, rows, cols]: [usize; 3]) -> Workload {
@@ -144,22 +120,14 @@ mod tests {
     #[test]
     fn every_row_passes_at_a_small_size() {
         let stream = gral::Device::open("cpu").and_then(|device| device.stream()).unwrap();
-        let uneven = attention([2, 9, 40, 6, 2, 16, 1]);
-        for workload in all(128).into_iter().chain([uneven]) {
+        for workload in all(128) {
             assert_eq!(workload.check(&stream, 0).err().map(|failure| failure.to_string()), None, "{}", workload.name);
         }
     }
 
     #[test]
-    fn a_small_fault_in_a_long_attention_or_in_an_epilogue_shows() {
+    fn a_small_fault_in_an_epilogue_shows() {
         let stream = gral::Device::open("cpu").and_then(|device| device.stream()).unwrap();
-        let attention = attention([1, 1, 16384, 4, 1, 64, 1]);
-        let mut prepared = attention.check(&stream, 0).unwrap();
-        let lengths = prepared.resident.slots.get_mut("length").unwrap();
-        stream.fill(15 * 1024, lengths.view_mut().unwrap()).unwrap();
-        prepared.launch().unwrap();
-        assert!(prepared.check_heads(0).is_err(), "a sixteenth of the keys was dropped");
-
         let (with_gelu, without) = (linear([8, 64, 768, 2]), linear([8, 64, 768, 1]));
         let mut prepared = without.check(&stream, 0).unwrap();
         prepared.workload = &with_gelu;

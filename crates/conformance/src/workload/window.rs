@@ -46,35 +46,13 @@ impl Prepared<'_> {
         let ranges = |key: &str| {
             cuts.get(key).map(|axes| spec.operand(key).shape.iter().zip(axes.chars()).map(cut).collect::<Vec<_>>())
         };
-        self.check_part(ranges, None)
+        self.check_part(ranges)
     }
 
-    /// Checks two queries of one of attention's heads, `at` thousandths of the way along each axis.
-    pub(super) fn check_heads(&self, at: usize) -> Checked {
+    /// Compares the outputs' `ranges` with the reference on the inputs' `ranges`. An input that has none is taken whole.
+    fn check_part(&self, ranges: impl Fn(&str) -> Option<Vec<Range<usize>>>) -> Checked {
         let spec = &self.workload.spec;
-        let (&[batch, tokens, heads, dim], &[_, keys, kv_heads, _]) =
-            (&spec.operand("q").shape[..], &spec.operand("k").shape[..])
-        else {
-            unreachable!("attention's tensors have four axes")
-        };
-        let (sequence, queries, head) = (placed(batch, 1, at), placed(tokens, 2, at), placed(heads, 1, at));
-        let kv_head = head.start / (heads / kv_heads);
-        // Causal queries are the last tokens of their sequence, so the part's sequence ends with them.
-        let length = if spec.call.params.flag("causal")? { keys - tokens + queries.end } else { keys };
-        let ranges = |key: &str| match key {
-            "q" | "y" => Some(vec![sequence.clone(), queries.clone(), head.clone(), 0..dim]),
-            "k" | "v" => Some(vec![sequence.clone(), 0..length, kv_head..kv_head + 1, 0..dim]),
-            _ => None,
-        };
-        self.check_part(ranges, Some("length"))
-    }
-
-    /// Compares the outputs' `ranges` with the reference on the inputs' `ranges`. An input that has none is taken whole,
-    /// unless it is `left_out`.
-    fn check_part(&self, ranges: impl Fn(&str) -> Option<Vec<Range<usize>>>, left_out: Option<&str>) -> Checked {
-        let spec = &self.workload.spec;
-        let keys = self.inputs.keys().filter(|key| Some(key.as_str()) != left_out);
-        let inputs = keys.map(|key| (key.clone(), self.input(key, ranges(key)))).collect();
+        let inputs = self.inputs.keys().map(|key| (key.clone(), self.input(key, ranges(key)))).collect();
         let mut case = Case { call: spec.call.clone(), inputs, ..Case::default() };
         for output in &spec.outputs {
             let Some(ranges) = ranges(output.key) else { continue };
@@ -108,7 +86,7 @@ impl Prepared<'_> {
 }
 
 /// Up to `length` of `size` places, `at` thousandths of the way along.
-fn placed(size: usize, length: usize, at: usize) -> Range<usize> {
+pub(super) fn placed(size: usize, length: usize, at: usize) -> Range<usize> {
     let start = size.saturating_sub(length) * at / 1000;
     start..size.min(start + length)
 }

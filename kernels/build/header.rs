@@ -83,7 +83,7 @@ fn declaration(code: &str) -> Option<(Item, &str)> {
 
 /// Those of one declaration, such as `const u8 *q, *k` or `u64 steps[4]`.
 fn fields(declaration: &str) -> Option<Vec<Field>> {
-    let declaration = declaration.trim().trim_start_matches("const ");
+    let declaration = declaration.trim().trim_start_matches("const ").trim_start_matches("GRAL_GLOBAL ");
     let (of, declarators) = declaration.split_at(declaration.find([' ', '*'])?);
     let field = |declarator: &str| {
         let (name, len) = declarator.split_once('[').map_or((declarator, None), |(name, len)| (name, Some(len)));

@@ -67,13 +67,14 @@ impl Variant {
         Self { targets, ..self }
     }
 
-    /// A module for each of `types`, with its code as `define`.
+    /// A module for each of `types`, with its code as `define`. Floats alone are told apart by their `FloatType`.
     fn for_types(self, define: &str, types: &[&str]) -> Self {
+        let key_type = if types.iter().all(|name| FLOATS.contains(name)) { "FloatType" } else { "Type" };
         let member = |name: &&str| {
             let upper = name.to_uppercase();
-            [name.to_string(), format!("FloatType::{upper}"), format!("{define}=GRAL_{upper}")]
+            [name.to_string(), format!("{key_type}::{upper}"), format!("{define}=GRAL_{upper}")]
         };
-        self.product("FloatType", types.iter().map(member).collect())
+        self.product(key_type, types.iter().map(member).collect())
     }
 
     /// A module for each way that weights lie on a device, named after the first format that lies so.

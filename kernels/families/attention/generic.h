@@ -1,62 +1,198 @@
-// Attention of any head size, alignment and type. A group takes one query, and as many of its output's values as it
-// has threads. It goes through the keys a tile at a time: each thread scores one key, then each weighs one column of
-// the tile's values.
+// Attention of any head size, alignment and type, in f32, for tiles of ROWS rows. It serves OpenCL, AMD's cards, NVIDIA's
+// before 8.0, and f32 caches.
+//
+// A group goes through the keys a block at a time, with a running softmax. Each thread scores a key against the whole
+// tile, whose queries are in shared memory. Then each weighs a few columns of the values, for some of the block's keys.
+// With few rows the cache's bytes bound it, and with many the reads of shared memory that feed the multiply-adds.
 
-#include "lengths.h"
+#include "task.h"
 
-GRAL_KERNEL(attention, 256)(Attention layout, u64 first_group, u64 slabs, GRAL_BUFFER(const u8, q),
-                            GRAL_BUFFER(const u8, k), GRAL_BUFFER(const u8, v), GRAL_BUFFER(const u8, lengths),
-                            GRAL_BUFFER(const u8, mask), GRAL_BUFFER(u8, y), GRAL_BUFFER(u32, fault)) {
-    GRAL_START();
-    GRAL_BIND(const u8, q);
-    GRAL_BIND(const u8, k);
-    GRAL_BIND(const u8, v);
-    GRAL_BIND(const u8, lengths);
-    GRAL_BIND(const u8, mask);
-    GRAL_BIND(u8, y);
-    GRAL_BIND(u32, fault);
-    GRAL_SHARED(float, scores, 256);
+#define BLOCK GENERIC_GROUP
+// The columns of q that shared memory holds, and those of a key that a thread loads at once.
+#define PIECE 128
+#define RUN 32
+// The values that a thread has in flight.
+#define VALUE_ROWS 4
 
-    u64 group = first_group + gral_group(), query = group / slabs;
-    u64 head = query % layout.heads, token = query / layout.heads % layout.tokens;
-    u64 batch = query / layout.heads / layout.tokens, kv_head = head / (layout.heads / layout.kv_heads);
-    u64 column = group % slabs * gral_group_size() + gral_thread();
-    u64 length = attention_length(layout, lengths, batch), keys = attention_visible(layout, length, token);
-    if (length > layout.capacity && column == 0) *fault = 1;
+#define FOR_EACH_ROW(row) GRAL_UNROLL for (u32 row = 0; row < ROWS; row++)
+#define SHARE_OUT(item, count) GRAL_NO_UNROLL for (u32 item = gral_thread(); item < (count); item += gral_group_size())
 
-    u64 q_start = attention_offset(layout.q, batch, token, head);
-    float top = ATTENTION_LOWEST, total = 0.0f, sum = 0.0f;
-    for (u64 first = 0; first < keys; first += gral_group_size()) {
-        u64 key = first + gral_thread();
-        if (key < keys) {
-            u64 k_start = attention_offset(layout.k, batch, key, kv_head);
-            float score = 0.0f;
-            for (u64 i = 0; i < layout.dim; i++) {
-                score += gral_load(q, q_start + i, layout.type) * gral_load(k, k_start + i, layout.cache_type);
-            }
-            score *= layout.scale;
-            u64 at = attention_offset(layout.mask, batch, token, head) + key * layout.mask_key;
-            scores[gral_thread()] = layout.masked ? score + gral_load(mask, at, layout.mask_type) : score;
-        }
-        gral_barrier();
-        if (column < layout.dim) {
-            u32 count = (u32)GRAL_MIN(keys - first, (u64)gral_group_size());
-            float old_top = top, tile_total = 0.0f, tile_sum = 0.0f;
-            for (u32 i = 0; i < count; i++) top = fmaxf(top, scores[i]);
-            for (u32 i = 0; i < count; i++) {
-                float weight = attention_exp(scores[i] - top);
-                u64 at = attention_offset(layout.v, batch, first + i, kv_head) + column;
-                tile_total += weight;
-                tile_sum += weight * gral_load(v, at, layout.cache_type);
-            }
-            float fade = attention_exp(old_top - top);
-            total = total * fade + tile_total;
-            sum = sum * fade + tile_sum;
-        }
-        gral_barrier();
+// `count` quads of the cache, of which number `i` starts at element `offset` and has `left` elements in its row.
+// One branch on the type comes before all of the loads, so that they are in flight together.
+#define LOAD_QUADS_OF(type, count, values, data, offset, left)                                         \
+    {                                                                                                  \
+        gral_chunk quads[count];                                                                       \
+        GRAL_UNROLL for (u32 i = 0; i < (count); i++) {                                                \
+            quads[i] = zero_chunk();                                                                   \
+            if ((left) > 0) quads[i] = load_quad(data, (offset) / 4, GRAL_SIZE(type));                 \
+        }                                                                                              \
+        GRAL_UNROLL for (u32 i = 0; i < (count); i++) unpack_stored_quad(quads[i], type, values + 4 * i); \
     }
-    if (column < layout.dim) {
-        u64 at = attention_offset(layout.y, batch, token, head) + column;
-        gral_store(y, at, layout.type, total == 0.0f ? 0.0f : sum / total);
+#define LOAD_QUADS(count, values, data, offset, left)                                                          \
+    if (!op->in_octets) {                                                                                      \
+        GRAL_UNROLL for (u32 i = 0; i < (count); i++) load_ragged(data, offset, left, op->cache.dtype, values + 4 * i); \
+    } else if (op->cache.dtype == GRAL_F32) LOAD_QUADS_OF(GRAL_F32, count, values, data, offset, left)          \
+    else if (op->cache.dtype == GRAL_F16) LOAD_QUADS_OF(GRAL_F16, count, values, data, offset, left)            \
+    else if (op->cache.dtype == GRAL_BF16) LOAD_QUADS_OF(GRAL_BF16, count, values, data, offset, left)          \
+    else LOAD_QUADS_OF(GRAL_F8E4M3, count, values, data, offset, left)
+
+// The values rotate through one copy of the code.
+GRAL_FN void load_ragged(const GRAL_GLOBAL u8* data, u64 offset, Index left, u32 type, float* values) {
+    values[0] = values[1] = values[2] = values[3] = 0;
+    GRAL_NO_UNROLL for (u32 i = 0; i < 4; i++) {
+        u32 bits = (Index)i < left ? (u32)gral_load_bits(data, offset + i, GRAL_SIZE(type)) : 0;
+        values[0] = values[1], values[1] = values[2], values[2] = values[3];
+        values[3] = type == GRAL_F8E4M3 ? fp8_to_float(bits) : gral_decode(bits, type);
+    }
+}
+
+GRAL_FN void read_shared(const GRAL_LOCAL float* four, float* values) {
+    gral_unpack(gral_chunk_of(*(const GRAL_LOCAL gral_u32x4*)four), GRAL_F32, values);
+}
+
+// What a group knows of each of its rows.
+typedef struct {
+    Row row;
+    Keys keys;
+    float fade;
+} RowFacts;
+
+// Adds the products of the columns from `piece` on to a key's scores.
+GRAL_FN void score_key(const Tensors* t, const Attention* op, u64 key, Index piece, const GRAL_LOCAL float* queries,
+                       GRAL_LOCAL float* scores) {
+    float sums[ROWS];
+    FOR_EACH_ROW(row) sums[row] = piece ? scores[row] : 0.0f;
+    Index left = key == NOWHERE ? 0 : GRAL_MIN((Index)op->dim - piece, PIECE);
+    GRAL_NO_UNROLL for (u32 run = 0; (Index)run < left; run += RUN) {
+        float values[RUN], query[4];
+        LOAD_QUADS(RUN / 4, values, t->k, key + (u64)piece + run + 4 * i, left - (Index)(run + 4 * i))
+        GRAL_UNROLL for (u32 quad = 0; quad < RUN; quad += 4) {
+            FOR_EACH_ROW(row) {
+                read_shared(queries + row * PIECE + run + quad, query);
+                GRAL_UNROLL for (u32 i = 0; i < 4; i++) sums[row] = fmaf(query[i], values[quad + i], sums[row]);
+            }
+        }
+    }
+    FOR_EACH_ROW(row) scores[row] = sums[row];
+}
+
+// Adds every `step`-th value of the block from `first` on, times its weights, to the sums of four columns.
+GRAL_FN void weigh_values(const Tensors* t, const Attention* op, const GRAL_LOCAL KeyPlace* places, u32 first, u32 step, u32 count,
+                          Index column, const GRAL_LOCAL float* weights, float* sums) {
+    GRAL_NO_UNROLL for (; first < count; first += VALUE_ROWS * step) {
+        float values[4 * VALUE_ROWS], four[4];
+        u64 starts[VALUE_ROWS];
+        GRAL_UNROLL for (u32 i = 0; i < VALUE_ROWS; i++) starts[i] = first + i * step < count ? places[first + i * step].v : NOWHERE;
+        LOAD_QUADS(VALUE_ROWS, values, t->v, starts[i] + (u64)column, starts[i] == NOWHERE ? 0 : (Index)op->v_dim - column)
+        GRAL_UNROLL for (u32 key = 0; key < VALUE_ROWS && first + key * step < count; key++) {
+            GRAL_UNROLL for (u32 row = 0; row < ROWS; row += 4) {
+                read_shared(weights + (first + key * step) * ROWS + row, four);
+                GRAL_UNROLL for (u32 i = 0; i < 16; i++) sums[4 * row + i] = fmaf(four[i / 4], values[4 * key + i % 4], sums[4 * row + i]);
+            }
+        }
+    }
+}
+
+GRAL_KERNEL(attention, GENERIC_GROUP)
+(GRAL_BUFFER(u8, y), GRAL_BUFFER(float, lse), GRAL_BUFFER(float, partials), GRAL_BUFFER(const u8, q),
+ GRAL_BUFFER(u8, k), GRAL_BUFFER(u8, v), GRAL_BUFFER(const u8, lengths), GRAL_BUFFER(const u8, table),
+ GRAL_BUFFER(const u8, mask), GRAL_BUFFER(const float, sinks), GRAL_BUFFER(const u8, plan), GRAL_BUFFER(u32, fault),
+ Attention op, Schedule schedule) {
+    GRAL_START();
+    GRAL_BIND(u8, y);
+    GRAL_BIND(float, lse);
+    GRAL_BIND(float, partials);
+    GRAL_BIND(const u8, q);
+    GRAL_BIND(u8, k);
+    GRAL_BIND(u8, v);
+    GRAL_BIND(const u8, lengths);
+    GRAL_BIND(const u8, table);
+    GRAL_BIND(const u8, mask);
+    GRAL_BIND(const float, sinks);
+    GRAL_BIND(const u8, plan);
+    GRAL_BIND(u32, fault);
+    GRAL_SHARED(float, queries, ROWS * PIECE);
+    // By key, then by row: scores, which become weights.
+    GRAL_SHARED(float, weights, BLOCK * ROWS);
+    GRAL_SHARED(KeyPlace, places, BLOCK);
+    GRAL_SHARED(RowFacts, facts, ROWS);
+    // The softmax has a slot for each row and each stripe of a block's keys. Every slot of a row has the same top.
+    GRAL_SHARED(float, highest, BLOCK);
+    GRAL_SHARED(float, tops, BLOCK);
+    GRAL_SHARED(float, totals, BLOCK);
+    Tensors t = {0};
+    t.y = y, t.lse = lse, t.partials = partials, t.k = k, t.v = v, t.lengths = lengths, t.table = table;
+    t.mask = mask, t.sinks = sinks, t.plan = plan, t.fault = fault;
+    // A group with no task has no row and no key, and goes through the barriers all the same.
+    Task task = find_task(&t, &op, &schedule, (Index)flat_group());
+    if (!task.parts) task.rows = task.keys.begin = task.keys.end = 0;
+    SHARE_OUT(row, task.parts ? ROWS : 0) {
+        facts[row].row = row_of(&op, &task, row);
+        facts[row].keys = keys_of_row(&op, &task, facts[row].row);
+    }
+    SHARE_OUT(slot, BLOCK) tops[slot] = LOWEST, totals[slot] = 0;
+    u32 across = schedule.slab / PARTIAL_COLUMNS, down = gral_group_size() / across;
+    float sums[ROWS * PARTIAL_COLUMNS];
+    GRAL_UNROLL for (u32 i = 0; i < ROWS * PARTIAL_COLUMNS; i++) sums[i] = 0;
+
+    GRAL_NO_UNROLL for (Index first = task.keys.begin; first < task.keys.end; first += BLOCK) {
+        u32 count = (u32)GRAL_MIN(task.keys.end - first, BLOCK);
+        GRAL_NO_UNROLL for (Index piece = 0; piece < (Index)op.dim; piece += PIECE) {
+            gral_barrier();
+            SHARE_OUT(item, first == task.keys.begin || op.dim > PIECE ? ROWS * PIECE : 0) {
+                u64 column = (u64)piece + item % PIECE, start = offset_of_row(op.q, &task, facts[item / PIECE].row);
+                queries[item] = column < op.dim ? op.sign * gral_load(q, start + column, op.q_type) : 0.0f;
+            }
+            gral_barrier();
+            SHARE_OUT(key, BLOCK) {
+                if (!piece) places[key] = find_key(&t, &op, task.sequence, task.kv_head, first + key, key < count);
+                score_key(&t, &op, places[key].k, piece, queries, weights + key * ROWS);
+            }
+        }
+        gral_barrier();
+        SHARE_OUT(slot, BLOCK) {
+            RowFacts own = facts[slot % ROWS];
+            float top = tops[slot];
+            GRAL_NO_UNROLL for (u32 item = slot; item < BLOCK * ROWS; item += BLOCK) {
+                Index key = first + item / ROWS;
+                float score = weights[item] * op.factor;
+                if (op.cap != 0) score = soft_cap(score, op.cap);
+                if (key < own.keys.begin || key >= own.keys.end) score = -GRAL_INFINITY;
+                else if (mask) score += mask_of(&t, &op, task.sequence, own.row.token, own.row.head, key);
+                weights[item] = score;
+                top = fmaxf(top, score);
+            }
+            highest[slot] = top;
+        }
+        gral_barrier();
+        SHARE_OUT(slot, BLOCK) {
+            float top = LOWEST, total = 0;
+            for (u32 other = slot % ROWS; other < BLOCK; other += ROWS) top = fmaxf(top, highest[other]);
+            for (u32 item = slot; item < BLOCK * ROWS; item += BLOCK) total += weights[item] = fast_exp(weights[item] - top);
+            float fade = fast_exp(tops[slot] - top);
+            tops[slot] = top, totals[slot] = totals[slot] * fade + total;
+            if (slot < ROWS) facts[slot].fade = fade;
+        }
+        gral_barrier();
+        GRAL_UNROLL for (u32 i = 0; i < ROWS * PARTIAL_COLUMNS; i++) sums[i] *= facts[i / PARTIAL_COLUMNS].fade;
+        Index column = task.column + gral_thread() % across * PARTIAL_COLUMNS;
+        weigh_values(&t, &op, places, gral_thread() / across, down, count, column, weights, sums);
+    }
+
+    // The threads that shared the keys add up their sums, a few rows at a time.
+    GRAL_NO_UNROLL for (u32 turn = 0; turn < PARTIAL_COLUMNS; turn++) {
+        gral_barrier();
+        FOR_EACH_ROW(i) weights[i * BLOCK + gral_thread()] = sums[i];
+        GRAL_UNROLL for (u32 i = ROWS; i < ROWS * PARTIAL_COLUMNS; i++) sums[i - ROWS] = sums[i];
+        gral_barrier();
+        SHARE_OUT(item, ROWS / PARTIAL_COLUMNS * across) {
+            u32 row = turn * (ROWS / PARTIAL_COLUMNS) + item / across, own = item % across;
+            Partial result = {{0.0f}, tops[row], 0.0f};
+            for (u32 thread = own; thread < down * across; thread += across) {
+                FOR_EACH_SUM(i) result.sums[i] += weights[(item / across * PARTIAL_COLUMNS + i) * BLOCK + thread];
+            }
+            for (u32 slot = row; slot < BLOCK; slot += ROWS) result.total += totals[slot];
+            if (row < task.rows) emit(&t, &op, &schedule, &task, row, own * PARTIAL_COLUMNS, 1, result, task.parts == 1);
+        }
     }
 }

@@ -1,134 +1,83 @@
-// Attention for many queries over a 16-bit cache of type CACHE, on tensor cores.
+// Attention for many queries on tensor cores from compute capability 8.0 on, over a cache of type CACHE: prompts,
+// encoders and training.
 //
-// A group takes 64 queries of one head, 16 a warp, and goes through the keys 64 at a time with a running softmax.
-// Scores and sums stay in the registers that the matrix instructions use. Those instructions and the reads of shared
-// memory that feed them bound it.
+// Each of a group's four warps has its own rows of the tile, and all go through the keys a block at a time with a
+// running softmax. The values arrive while the keys are scored, and the next keys while the values are weighed. Tensor
+// cores, and the reads of shared memory that feed them, bound it.
 
-#include "lengths.h"
-#include "mma/sm80.h"
-#include "range.h"
+#include "running.h"
+#include "staging.h"
 
-GRAL_FN u32 round_pair(float low, float high) {
-    return CACHE == GRAL_F16 ? gral_floats_to_f16x2(low, high) : gral_floats_to_bf16x2(low, high);
-}
-
-// Rows of a tile are 16 bytes longer than a head, so that the 8 rows of a matrix lie in different banks.
-template <u32 DIM> GRAL_FN void stage_tile(u16* tile, const u8* data, u64 stride, u32 first, u32 end, u32 dim) {
-    GRAL_UNROLL for (u32 i = 0; i < PREFILL_KEYS * DIM / 8 / PREFILL_GROUP; i++) {
-        u32 item = i * PREFILL_GROUP + gral_thread(), key = item / (DIM / 8), chunk = item % (DIM / 8);
-        bool inside = first + key < end && 8 * chunk < dim;
-        gral_chunk values = inside ? gral_load_chunk(data + 2 * (first + key) * stride, chunk) : gral_chunk{};
-        gral_store_chunk((u8*)(tile + key * (DIM + 8)), chunk, values);
-    }
-}
-
-template <u32 DIM> GRAL_FN void attend(const Prefill& args) {
-    GRAL_SHARED(u16, keys, PREFILL_KEYS * (DIM + 8));
-    GRAL_SHARED(u16, values, PREFILL_KEYS * (DIM + 8));
+// A warp has STACK fragments one below the other, so that each read of a key or a value serves them all.
+template <u32 WIDTH, u32 STACK> GRAL_FN void prefill(const Tensors& t, const Attention& op, const Schedule& schedule) {
     GRAL_START();
-    const Attention& layout = args.layout;
-    const u32 tokens = (u32)layout.tokens, heads = (u32)layout.heads, dim = (u32)layout.dim, lane = gral_thread() % 32;
-    const u32 blocks = (tokens + PREFILL_QUERIES - 1) / PREFILL_QUERIES, head = gral_group() % heads;
-    // Late queries see the most keys, so they start first.
-    const u32 block = blocks - 1 - gral_group() / heads % blocks, batch = gral_group() / heads / blocks;
-    const u32 kv_head = head / (heads / (u32)layout.kv_heads), column = 2 * (lane % 4);
-    const u32 first_token = block * PREFILL_QUERIES + gral_thread() / 32 * 16 + lane / 4;
+    constexpr u32 ROWS = PREFILL_ROWS * STACK, KEYS = PREFILL_KEYS;
+    GRAL_DYNAMIC_SHARED(u8, queries);
+    u8 *keys = queries + 2 * ROWS * WIDTH, *values = keys + 2 * KEYS * WIDTH;
+    // The loop has no registers to spare for it.
+    __shared__ Task task;
+    if (gral_thread() == 0) task = find_task(&t, &op, &schedule, gral_group());
+    gral_barrier();
+    if (!task.parts) return;
+    // The shuffle tells the compiler that this is the same for every lane.
+    const u32 lane = gral_thread() % GRAL_WARP, first_row = gral_shuffle(gral_thread() / GRAL_WARP, 0) * STACK * FRAGMENT_HEIGHT;
+    const u32 own_queries = shared_address(queries) + first_row * 128;
 
-    const u64 length = attention_length(layout, args.lengths, batch);
-    if (length > layout.capacity && gral_thread() == 0) *args.fault = 1;
-    const u32 end = (u32)attention_visible(layout, length, GRAL_MIN((block + 1) * PREFILL_QUERIES, tokens) - 1);
+    stage_queries<ROWS, WIDTH>(queries, t, op, task);
+    Places places = find_block<KEYS>(t, op, task, task.keys.begin);
+    stage_block<KEYS, WIDTH, CACHE>(keys, t.k, places.k, (u32)op.dim / 8);
+    Running running[STACK];
+    Fragment sums[STACK][WIDTH / 8] = {};
+#define FOR_EACH_LEVEL GRAL_UNROLL for (u32 level = 0; level < STACK; level++)
+    FOR_EACH_LEVEL running[level].start(t, op, task, first_row + FRAGMENT_HEIGHT * level);
 
-    u32 queries[DIM / 16][4], visible[2];
-    float scales[2];
-    GRAL_UNROLL for (u32 row = 0; row < 2; row++) {
-        u32 token = GRAL_MIN(first_token + 8 * row, tokens - 1);
-        u64 start = attention_offset(layout.q, batch, token, head) + column;
-        visible[row] = (u32)attention_visible(layout, length, token);
-        float query[DIM / 4], largest = 0.0f;
-        GRAL_UNROLL for (u32 i = 0; i < DIM / 4; i++) {
-            query[i] = gral_load(args.q, start + (i / 2 * 8 < dim ? i / 2 * 8 : 0) + i % 2, layout.type);
-            largest = fmaxf(largest, fabsf(query[i]));
-        }
-        // An f32 query may lie outside the range of the cache's type, so a power of two moves from it to the scale.
-        Range range = {1.0f, 1.0f};
-        if (layout.type == GRAL_F32) range = range_for(gral_team_max(largest, 4, 0), CACHE);
-        scales[row] = layout.scale * range.grow;
-        GRAL_UNROLL for (u32 i = 0; i < DIM / 8; i++) {
-            u32 pair = round_pair(query[2 * i] * range.shrink, query[2 * i + 1] * range.shrink);
-            queries[i / 2][i % 2 * 2 + row] = 8 * i < dim ? pair : 0;
-        }
-    }
-
-    float sums[DIM / 8][4] = {}, tops[2] = {ATTENTION_LOWEST, ATTENTION_LOWEST}, totals[2] = {};
-    for (u32 first = 0; first < end; first += PREFILL_KEYS) {
+    // The rows that the lane names in the first 16 columns. One operation moves them to any other 16.
+    const u32 by_column = staged_at(0, lane % 16, lane / 16), by_row = staged_at(0, lane / 16 * 8 + lane % 8, lane / 8 % 2);
+#define moved(rows, at, step) (((at) ^ (step) % 4 * 32) + (step) / 4 * ((rows) * 128))
+    GRAL_NO_UNROLL for (Index first = task.keys.begin; first < task.keys.end; first += KEYS) {
+        await_copies();
         gral_barrier();
-        stage_tile<DIM>(keys, args.k + 2 * attention_offset(layout.k, batch, 0, kv_head), layout.k.token, first, end, dim);
-        stage_tile<DIM>(values, args.v + 2 * attention_offset(layout.v, batch, 0, kv_head), layout.v.token, first, end, dim);
+        stage_block<KEYS, WIDTH, CACHE>(values, t.v, places.v, (u32)op.v_dim / 8);
+        places = find_block<KEYS>(t, op, task, first + KEYS);
+        Fragment scores[STACK][KEYS / 8] = {};
+        u32 left[STACK][4], right[4];
+        GRAL_UNROLL for (u32 step = 0; step < WIDTH / 16; step++) {
+            FOR_EACH_LEVEL load_matrices<false>(left[level], own_queries + moved(ROWS, by_column, step) + level * 2048);
+            GRAL_UNROLL for (u32 n = 0; n < KEYS / 8; n += 2) {
+                load_matrices<false>(right, shared_address(keys) + moved(KEYS, by_row, step) + n * 1024);
+                FOR_EACH_LEVEL multiply<MMA_TYPE>(scores[level][n].values, left[level], right);
+                FOR_EACH_LEVEL multiply<MMA_TYPE>(scores[level][n + 1].values, left[level], right + 2);
+            }
+        }
+
+        await_copies();
         gral_barrier();
-
-        float scores[PREFILL_KEYS / 8][4] = {};
-        u32 words[4];
-        GRAL_UNROLL for (u32 i = 0; i < DIM / 16; i += 2) {
-            GRAL_UNROLL for (u32 j = 0; j < PREFILL_KEYS / 8; j++) {
-                load_matrices<false>(words, keys + (8 * j + lane % 8) * (DIM + 8) + 16 * i + lane / 8 * 8);
-                multiply<CACHE>(scores[j], queries[i], words);
-                multiply<CACHE>(scores[j], queries[i + 1], words + 2);
-            }
+        if (first + (Index)KEYS < task.keys.end) stage_block<KEYS, WIDTH, CACHE>(keys, t.k, places.k, (u32)op.dim / 8);
+        FOR_EACH_LEVEL {
+            float fades[FRAGMENT_ROWS];
+            running[level].template add<true>(t, op, task, first_row + FRAGMENT_HEIGHT * level, first, scores[level], fades);
+            fade_sums(sums[level], fades);
         }
-
-        GRAL_UNROLL for (u32 row = 0; row < 2; row++) {
-            float top = tops[row];
-            GRAL_UNROLL for (u32 i = 0; i < PREFILL_KEYS / 4; i++) {
-                float& score = scores[i / 2][2 * row + i % 2];
-                score = first + i / 2 * 8 + column + i % 2 < visible[row] ? score * scales[row] : -GRAL_INFINITY;
-            }
-            if (layout.masked) {
-                u64 start = attention_offset(layout.mask, batch, GRAL_MIN(first_token + 8 * row, tokens - 1), head);
-                GRAL_UNROLL for (u32 i = 0; i < PREFILL_KEYS / 4; i++) {
-                    u32 key = first + i / 2 * 8 + column + i % 2;
-                    if (key >= visible[row]) continue;
-                    scores[i / 2][2 * row + i % 2] += gral_load(args.mask, start + key * layout.mask_key, layout.mask_type);
-                }
-            }
-            GRAL_UNROLL for (u32 i = 0; i < PREFILL_KEYS / 4; i++) top = fmaxf(top, scores[i / 2][2 * row + i % 2]);
-            top = fmaxf(top, gral_shuffle_xor(top, 1));
-            top = fmaxf(top, gral_shuffle_xor(top, 2));
-            float fade = attention_exp(tops[row] - top);
-            tops[row] = top;
-            totals[row] *= fade;
-            GRAL_UNROLL for (u32 i = 0; i < DIM / 4; i++) sums[i / 2][2 * row + i % 2] *= fade;
-            GRAL_UNROLL for (u32 i = 0; i < PREFILL_KEYS / 4; i++) {
-                float& score = scores[i / 2][2 * row + i % 2];
-                score = attention_exp(score - top);
-                totals[row] += score;
-            }
-        }
-
-        GRAL_UNROLL for (u32 i = 0; i < PREFILL_KEYS / 16; i++) {
-            u32 weights[4];
-            GRAL_UNROLL for (u32 j = 0; j < 4; j++) {
-                weights[j] = round_pair(scores[2 * i + j / 2][j % 2 * 2], scores[2 * i + j / 2][j % 2 * 2 + 1]);
-            }
-            GRAL_UNROLL for (u32 j = 0; j < DIM / 8; j += 2) {
-                load_matrices<true>(words, values + (16 * i + lane % 16) * (DIM + 8) + 8 * j + lane / 16 * 8);
-                multiply<CACHE>(sums[j], weights, words);
-                multiply<CACHE>(sums[j + 1], weights, words + 2);
+        GRAL_UNROLL for (u32 step = 0; step < KEYS / 16; step++) {
+            FOR_EACH_LEVEL to_left_side<MMA_TYPE>(scores[level] + 2 * step, left[level]);
+            GRAL_UNROLL for (u32 n = 0; n < WIDTH / 8; n += 2) {
+                load_matrices<true>(right, shared_address(values) + moved(KEYS, by_column, n / 2) + step * 2048);
+                FOR_EACH_LEVEL multiply<MMA_TYPE>(sums[level][n].values, left[level], right);
+                FOR_EACH_LEVEL multiply<MMA_TYPE>(sums[level][n + 1].values, left[level], right + 2);
             }
         }
     }
-
-    GRAL_UNROLL for (u32 row = 0; row < 2; row++) {
-        float total = totals[row] + gral_shuffle_xor(totals[row], 1);
-        total += gral_shuffle_xor(total, 2);
-        float inverse = 1.0f / total;
-        u32 token = first_token + 8 * row;
-        u64 start = attention_offset(layout.y, batch, token, head) + column;
-        GRAL_UNROLL for (u32 i = 0; i < DIM / 4; i++) {
-            float value = total == 0.0f ? 0.0f : sums[i / 2][2 * row + i % 2] * inverse;
-            if (token < tokens && i / 2 * 8 < dim) gral_store(args.y, start + i / 2 * 8 + i % 2, layout.type, value);
-        }
-    }
+    // A task with no keys has not yet waited for the copies that it started.
+    await_copies();
+    FOR_EACH_LEVEL running[level].finish(t, op, schedule, task, first_row + FRAGMENT_HEIGHT * level, sums[level]);
 }
 
-GRAL_KERNEL_RESIDENT(prefill_64, PREFILL_GROUP, 3)(const Prefill args) { attend<64>(args); }
-GRAL_KERNEL_RESIDENT(prefill_128, PREFILL_GROUP, 2)(const Prefill args) { attend<128>(args); }
+GRAL_KERNEL_RESIDENT(prefill_64, PREFILL_GROUP, 2)(const Tensors t, const Attention op, const Schedule schedule) {
+    prefill<64, 2>(t, op, schedule);
+}
+GRAL_KERNEL_RESIDENT(prefill_128, PREFILL_GROUP, 2)(const Tensors t, const Attention op, const Schedule schedule) {
+    prefill<128, 2>(t, op, schedule);
+}
+GRAL_KERNEL_RESIDENT(prefill_256, PREFILL_GROUP, 2)(const Tensors t, const Attention op, const Schedule schedule) {
+    prefill<256, 1>(t, op, schedule);
+}

@@ -21,7 +21,7 @@ GRAL_KERNEL(copy_quads, 256)(GRAL_BUFFER(u8, y), GRAL_BUFFER(const u8, x), u64 p
     GRAL_UNROLL for (u32 i = 0; i < 4 * QUADS; i++) quads[i / 4].words[i % 4] = (u32)(pattern >> i % 2 * 32);
     if (x) {
         if (conversion.from == GRAL_F32) { LOAD_QUADS(4); }
-        else if (conversion.from == GRAL_U8) { LOAD_QUADS(1); }
+        else if (conversion.from == GRAL_F8E4M3) { LOAD_QUADS(1); }
         else { LOAD_QUADS(2); }
     }
 
@@ -31,12 +31,15 @@ GRAL_KERNEL(copy_quads, 256)(GRAL_BUFFER(u8, y), GRAL_BUFFER(const u8, x), u64 p
     }
     GRAL_UNROLL for (u32 i = 0; i < QUADS; i++) {
         float values[4];
-        if (conversion.from == GRAL_U8) {
-            u32 bytes = quads[i].words[0];
-            GRAL_UNROLL for (u32 j = 0; j < 4; j++) values[j] = fp8_to_float(bytes >> 8 * j) * conversion.scale;
+        unpack_stored_quad(quads[i], conversion.from, values);
+        if (conversion.from == GRAL_F8E4M3) GRAL_UNROLL for (u32 j = 0; j < 4; j++) values[j] *= conversion.scale;
+        if (!ITEM_IS_LIVE) continue;
+        if (conversion.to == GRAL_F8E4M3) {
+            u32 bytes = 0;
+            GRAL_UNROLL for (u32 j = 0; j < 4; j++) bytes |= float_to_fp8(values[j]) << 8 * j;
+            gral_store_bits(y, offsets[i].of[0], 4, bytes);
         } else {
-            unpack_quad(quads[i], conversion.from, values);
+            store_quad(y, offsets[i].of[0], conversion.to, values);
         }
-        if (ITEM_IS_LIVE) store_quad(y, offsets[i].of[0], conversion.to, values);
     }
 }

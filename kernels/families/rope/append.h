@@ -55,9 +55,8 @@ GRAL_KERNEL(append, 256)(GRAL_BUFFER(u8, cache), GRAL_BUFFER(const u8, x), GRAL_
         u64 heads[APPEND_ITEMS];
         u32 bits[APPEND_ITEMS];
         GRAL_UNROLL for (u32 i = 0; i < APPEND_ITEMS; i++) heads[i] = gral_divide(ELEMENT, op.dim);
-        LOAD_EACH(APPEND_ITEMS, bits, x, conversion.from == GRAL_F32 ? 4 : 2, OFFSET(from, op.x), ELEMENT < op.elements)
+        LOAD_EACH(APPEND_ITEMS, bits, x, GRAL_SIZE(conversion.from), OFFSET(from, op.x), ELEMENT < op.elements)
         CONVERT_EACH(APPEND_ITEMS, bits, conversion)
-        STORE_EACH(APPEND_ITEMS, bits, cache, conversion.to == GRAL_F32 ? 4 : 2, OFFSET(to, op.cache),
-                   ELEMENT < op.elements)
+        STORE_EACH(APPEND_ITEMS, bits, cache, GRAL_SIZE(conversion.to), OFFSET(to, op.cache), ELEMENT < op.elements)
     }
 }

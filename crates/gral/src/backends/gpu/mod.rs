@@ -12,7 +12,7 @@ mod tiling;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use gral_kernels::{Entry, MODULES};
+use gral_kernels::{Architecture, Entry, MODULES};
 
 pub(crate) use self::families::conv::{conv_epilogue, winograd};
 use self::families::{Visitor, dispatch, quant};
@@ -29,6 +29,13 @@ use crate::{QuantFormat, Result};
 /// Forces the portable tier on every device, if it is set to anything but `0`.
 const PORTABLE_VARIABLE: &str = "GRAL_PORTABLE";
 
+/// Likewise makes a card of compute capability 9.0 take the kernels that 8.9 takes.
+const NO_HOPPER_VARIABLE: &str = "GRAL_NO_HOPPER";
+
+fn is_set(variable: &str) -> bool {
+    std::env::var_os(variable).is_some_and(|value| !value.is_empty() && value != "0")
+}
+
 /// The kernels of one device.
 pub(crate) struct GpuKernels {
     limits: Limits,
@@ -38,9 +45,11 @@ pub(crate) struct GpuKernels {
 
 impl GpuKernels {
     /// Loads nothing yet.
-    pub fn new(limits: Limits, loader: Box<dyn Loader>) -> Self {
-        let portable = std::env::var_os(PORTABLE_VARIABLE).is_some_and(|value| !value.is_empty() && value != "0");
-        Self { limits, table: Table::new(loader), portable: portable.into() }
+    pub fn new(mut limits: Limits, loader: Box<dyn Loader>) -> Self {
+        if limits.architecture == Architecture::Cuda(90) && is_set(NO_HOPPER_VARIABLE) {
+            limits.architecture = Architecture::Cuda(89);
+        }
+        Self { limits, table: Table::new(loader), portable: is_set(PORTABLE_VARIABLE).into() }
     }
 
     /// What a planner needs for one op.
@@ -68,7 +77,7 @@ impl Visitor for Run<'_> {
 unsafe impl Kernels for GpuKernels {
     unsafe fn execute(&self, op: &Op, call: &Call<'_>) -> Result<Outcome> {
         let queue = &self.queue(call);
-        Ok(dispatch(op, &queue.card, Run(queue)).transpose()?.map_or(Outcome::Declined, |()| Outcome::Done))
+        Ok(dispatch(op, Run(queue)).transpose()?.map_or(Outcome::Declined, |()| Outcome::Done))
     }
 
     fn packed_row_bytes(&self, format: QuantFormat, cols: usize) -> usize {

@@ -81,7 +81,7 @@ pub(super) struct Convert<'a> {
 
 impl<'a> Convert<'a> {
     pub fn takes(from: DType, to: DType) -> bool {
-        from == to && to.size() <= 4 || from.is_float() && to.is_float()
+        from == to && to.size() <= 4 || [from, to].iter().all(|dtype| dtype.is_float() || dtype.is_storage())
     }
 
     pub fn copy(CopyOp { x, y }: &'a CopyOp) -> Self {
@@ -94,7 +94,7 @@ impl<'a> Convert<'a> {
     }
 
     pub fn dequantize_fp8(DequantizeFp8Op { x, scale, y }: &'a DequantizeFp8Op) -> Self {
-        Self { x: Some(x), pattern: 0, conversion: Conversion { scale: *scale, ..conversion(DType::U8, y.dtype) }, y }
+        Self { x: Some(x), pattern: 0, conversion: Conversion { scale: *scale, ..conversion(DType::F8E4M3, y.dtype) }, y }
     }
 
     fn keeps_bits(&self) -> bool {

@@ -22,9 +22,8 @@ use self::attention::Attend;
 use self::copy::Convert;
 use self::elementwise::{IntegerMap, Map};
 use self::gemm::ImplicitGemm;
-use super::{Card, Planned};
+use super::Planned;
 use crate::backend::Op;
-use crate::backend::version::Versioned;
 
 /// What is done with an op's work, whose type differs from one family to the next.
 pub(super) trait Visitor {
@@ -35,11 +34,8 @@ pub(super) trait Visitor {
 
 /// Hands `op` to its family. It is `None` for a fused op that is to be split up.
 #[inline]
-pub(super) fn dispatch<V: Visitor>(op: &Op, card: &Card, visitor: V) -> Option<V::Output> {
+pub(super) fn dispatch<V: Visitor>(op: &Op, visitor: V) -> Option<V::Output> {
     Some(match op {
-        Op::Copy(_) | Op::Fill(_) | Op::Append(_) | Op::Attention(_) | Op::AppendAttention(_) if op.version() > 1 => {
-            return None;
-        }
         Op::Unary(op) => visitor.visit(&Map::unary(op)),
         Op::Binary(op) if op.y.dtype.is_float() => visitor.visit(&Map::binary(op)),
         Op::Binary(op) => visitor.visit(&IntegerMap::binary(op)?),
@@ -75,6 +71,6 @@ pub(super) fn dispatch<V: Visitor>(op: &Op, card: &Card, visitor: V) -> Option<V
         Op::Dequantize(op) => visitor.visit(op),
         Op::QuantMatmul(op) => visitor.visit(op),
         Op::Attention(op) => visitor.visit(&Attend::of(op)),
-        Op::AppendAttention(op) => visitor.visit(&Attend::fused(op, card)?),
+        Op::AppendAttention(op) => visitor.visit(&Attend::appending(op)),
     })
 }

@@ -147,7 +147,7 @@ fn real_models_take_the_routes_of_the_table() {
     for (name, op) in rows() {
         let mut routes: Vec<(&str, String)> = Vec::new();
         for (card_name, card) in cards() {
-            let route = dispatch(&op, &card, Name(&card)).unwrap();
+            let route = dispatch(&op, Name(&card)).unwrap();
             match routes.iter_mut().find(|(known, _)| *known == route) {
                 Some((_, cards)) => *cards += &format!(" {card_name}"),
                 None => routes.push((route, card_name.into())),
@@ -174,6 +174,6 @@ fn every_route_keeps_to_a_card_with_small_groups() {
     {
         let mut card = card(OpenCl, 32, 4, 32, 1);
         card.limits.max_group = max_group;
-        assert!(dispatch(&op, &card, Name(&card)).is_some());
+        assert!(dispatch(&op, Name(&card)).is_some());
     }
 }

@@ -1,0 +1,241 @@
+//! Which kernels take an attention's sequences, and how they cut them into tasks.
+
+use gral_kernels::families::attention::*;
+use gral_kernels::{Entry, Kernel};
+
+use crate::backend::{AttentionOp, Tensor};
+use crate::backends::gpu::{Card, Field, Route, params};
+
+/// With more rows for a key head, reading the keys once for each 16 costs more than a large tile's empty rows.
+const MOST_DECODE_ROWS: usize = 2 * DECODE_ROWS;
+/// With more keys, one long sequence among short ones would take longer than a launch that plans the tasks.
+const MOST_UNPLANNED_KEYS: usize = 4096;
+
+#[derive(Clone, Copy)]
+pub(super) enum Body {
+    Decode(Kernel<Decode64Args>),
+    Prefill(Kernel<Prefill64Args>),
+    /// Its groups stay, and draw their tasks from a counter.
+    Hopper(Kernel<Prefill64Args>),
+    Generic(Kernel<AttentionArgs>),
+}
+
+/// One launch of an attention kernel.
+#[derive(Clone, Copy)]
+pub(super) struct Pass {
+    pub body: Body,
+    pub schedule: Schedule,
+    pub group: u32,
+    pub shared_bytes: usize,
+    /// How many results of parts it may write, for each group of an item.
+    pub slots: usize,
+}
+
+impl Pass {
+    pub fn tasks(&self) -> usize {
+        (self.schedule.items * self.schedule.groups.value) as usize
+    }
+}
+
+/// The sequences with few rows, and those with many. Only a packed batch can have both, and there is always one.
+pub(crate) struct AttentionRoute {
+    pub(super) few: Option<Pass>,
+    pub(super) many: Option<Pass>,
+    /// Whether a launch before them lists their tasks.
+    pub(super) is_planned: bool,
+}
+
+impl AttentionRoute {
+    pub(super) fn main(&self) -> &Pass {
+        self.many.as_ref().or(self.few.as_ref()).expect("every sequence is in a pass")
+    }
+}
+
+impl Route for AttentionRoute {
+    fn kernel(&self) -> Entry {
+        match self.main().body {
+            Body::Decode(kernel) => kernel.entry,
+            Body::Prefill(kernel) | Body::Hopper(kernel) => kernel.entry,
+            Body::Generic(kernel) => kernel.entry,
+        }
+    }
+
+    fn group(&self) -> u32 {
+        self.main().group
+    }
+}
+
+/// Whether each head of `tensor` starts at a multiple of `count` elements, or of 16 bytes.
+pub(super) fn is_in_runs(card: &Card, tensor: Tensor, count: usize) -> bool {
+    card.is_aligned(tensor.memory, (count * tensor.dtype.size()).min(16))
+        && tensor.steps::<4>()[..3].iter().chain(&tensor.dims::<1>()).all(|step| step.is_multiple_of(count))
+}
+
+/// Whether one word can count the octets of `tensor`, with a value to spare.
+pub(super) fn has_few_octets(tensor: Tensor) -> bool {
+    
+    tensor.span().is_some_and(|span| span / 8 < u32::MAX as usize)
+}
+
+/// What a kernel does with a group, and how many it wants.
+struct Tiling {
+    rows: usize,
+    slab: usize,
+    /// The groups that fill the device.
+    resident: usize,
+    /// The fewest keys that pay for a part, and the most parts that pay for their merging.
+    part_keys: usize,
+    most_parts: usize,
+}
+
+/// The sizes that the choice depends on.
+struct Sizes<'a> {
+    op: &'a AttentionOp,
+    card: &'a Card,
+    kv_heads: usize,
+    v_dim: usize,
+    /// For one key head: those of a sequence, or of a whole packed batch.
+    rows: usize,
+    /// The most that a query can see.
+    keys: usize,
+    is_planned: bool,
+}
+
+pub(super) fn tune(name: &str, value: usize) -> usize {
+    std::env::var(name).map_or(value, |it| it.parse().unwrap())
+}
+
+impl Sizes<'_> {
+    /// The most tiles that the sequences with from `fewest` to `most` rows can have.
+    fn tiles(&self, tile_rows: usize, [fewest, most]: [usize; 2]) -> usize {
+        if self.op.query_starts.is_none() {
+            return self.op.batch() * self.rows.div_ceil(tile_rows);
+        }
+        let sequences = self.op.batch().min(self.op.q.shape()[1]).min(self.rows / fewest);
+        (sequences + (self.rows - sequences) / tile_rows).min(sequences.saturating_mul(most.div_ceil(tile_rows)))
+    }
+
+    fn pass(&self, body: Body, tiling: Tiling, rows: [usize; 2], group: u32, shared_bytes: usize) -> Pass {
+        let Tiling { rows: tile_rows, slab, resident, part_keys, most_parts } = tiling;
+        let (tiles, slabs) = (self.tiles(tile_rows, rows), self.v_dim.div_ceil(slab));
+        let (groups, most_parts) = (self.kv_heads * slabs, most_parts.min(self.keys / part_keys).max(1));
+        // A plan's parts are up to twice as long as they should be, and the groups that end early take more.
+        let target = (tune("T_WAVES", 2) * resident / groups).max(1);
+        let max_parts = if self.is_planned { most_parts } else { (resident / (tiles * groups)).clamp(1, most_parts) };
+        let (items, slots) = match (max_parts, self.is_planned) {
+            (1, _) => (tiles, 0),
+            (_, true) => ((tiles + target).min(tiles * max_parts), target.min(tiles * max_parts)),
+            (_, false) => (tiles * max_parts, tiles * max_parts),
+        };
+        // Taking turns starts every sequence's longest tiles first, which is worth it while all keys stay in the cache.
+        let bytes = (self.op.k.len() + self.op.v.len()) * self.op.k.dtype.size();
+        let band = if self.card.exceeds_cache(tune("T_BAND", 2) * bytes) { 1 } else { self.op.batch() };
+        let schedule = params! { Schedule {
+            fewest_rows: rows[0], most_rows: rows[1], items, groups, slabs, max_parts, band, tiles: self.rows.div_ceil(tile_rows),
+            tile_rows: tile_rows as u32, slab: slab as u32, part_keys: part_keys as u32, target: target as u32,
+        } };
+        Pass { body, schedule, group, shared_bytes, slots }
+    }
+
+    fn generic(&self, kernel: Kernel<AttentionArgs>, rows: [usize; 2]) -> Pass {
+        let group = self.card.group(GENERIC_GROUP as u32);
+        let slab = self.v_dim.next_power_of_two().clamp(PARTIAL_COLUMNS, GENERIC_SLAB.min(PARTIAL_COLUMNS * group as usize));
+        let tiling = Tiling {
+            rows: kernel.entry.module.numbers.rows,
+            slab,
+            resident: tune("T_GENERIC", 4) * self.card.multiprocessors as usize,
+            part_keys: GENERIC_GROUP,
+            most_parts: 64,
+        };
+        self.pass(Body::Generic(kernel), tiling, rows, group, 0)
+    }
+
+    fn decode(&self, rows: [usize; 2]) -> Option<Pass> {
+        let (slab, kernels) = if self.v_dim <= 64 { (64, decode::DECODE_64) } else { (128, decode::DECODE_128) };
+        let (kernel, [dim]) = (self.card.runs(kernels.get(Field::of(self.op.k.dtype)))?, self.op.k.dims());
+        let pieces = dim.div_ceil(slab);
+        let (query_bytes, block_bytes) = (DECODE_ROWS * (2 * pieces * slab + DECODE_PADDING), (1 + pieces) * DECODE_BLOCK_BYTES);
+        let result_bytes = self.rows.min(DECODE_ROWS) * (slab + PARTIAL_EXTRAS) * size_of::<f32>();
+        let shared_bytes = |warps: usize| (query_bytes + warps * block_bytes).max(warps * result_bytes);
+        // The kernel and the driver each take a little shared memory of their own.
+        let fit = |sharers: usize, warps: usize| sharers * (shared_bytes(warps) + 2048) <= self.card.max_shared_bytes;
+        // A multiprocessor holds about as many warps in groups of any size. Large groups need the fewest parts.
+        let units = self.tiles(DECODE_ROWS, rows) * self.kv_heads * self.v_dim.div_ceil(slab);
+        let wanted = tune("T_SHARERS", units.div_ceil(self.card.multiprocessors as usize).min(4));
+        let sharers = (1..=wanted).rfind(|&sharers| fit(sharers, 2))?;
+        let warps = (1..=tune("T_WARPS", DECODE_WARPS / sharers)).rfind(|&warps| fit(sharers, warps))?;
+        let resident = sharers * self.card.multiprocessors as usize;
+        let tiling = Tiling { rows: DECODE_ROWS, slab, resident, part_keys: tune("T_PART", 256), most_parts: 64 };
+        Some(self.pass(Body::Decode(kernel), tiling, rows, warps as u32 * self.card.warp, shared_bytes(warps)))
+    }
+
+    fn prefill(&self, rows: [usize; 2]) -> Option<Pass> {
+        let AttentionOp { q, k, y, mask, .. } = *self.op;
+        let (width, plain, hopper) = match k.dims::<1>()[0].max(self.v_dim) {
+            ..=64 => (64, prefill::PREFILL_64, hopper::HOPPER_64),
+            65..=128 => (128, prefill::PREFILL_128, hopper::HOPPER_128),
+            129..=256 => (256, prefill::PREFILL_256, hopper::HOPPER_256),
+            _ => return None,
+        };
+        if !is_in_runs(self.card, y, 4) || q.len() / 8 >= u32::MAX as usize {
+            return None;
+        }
+        let tiling = |rows, sharers: usize| {
+            let resident = sharers * self.card.multiprocessors as usize;
+            Tiling { rows, slab: self.v_dim, resident, part_keys: 512, most_parts: 32 }
+        };
+        let is_wide = width > 128;
+        let takes_hopper = k.dtype.is_float() && mask.is_none();
+ if let Some(kernel) = takes_hopper.then(|| self.card.runs(hopper.get(Field::of(k.dtype)))).flatten() {
+            return Some(self.pass(Body::Hopper(kernel), tiling(HOPPER_ROWS, 1), rows, HOPPER_GROUP as u32, HOPPER_SHARED_BYTES));
+        }
+        let (kernel, tile_rows) = (self.card.runs(plain.get(Field::of(k.dtype)))?, if is_wide { PREFILL_ROWS } else { 2 * PREFILL_ROWS });
+        let shared_bytes = 2 * width * (tile_rows + 2 * PREFILL_KEYS);
+        Some(self.pass(Body::Prefill(kernel), tiling(tile_rows, 2), rows, PREFILL_GROUP as u32, shared_bytes))
+    }
+
+    /// The sequences with up to `boundary` rows go to `few`, and the others to `many`.
+    fn route(
+        &mut self,
+        boundary: usize,
+        few: impl Fn(&Self, [usize; 2]) -> Option<Pass>,
+        many: impl Fn(&Self, [usize; 2]) -> Option<Pass>,
+    ) -> Option<AttentionRoute> {
+        let (is_packed, batch) = (self.op.query_starts.is_some(), self.op.batch());
+        // A packed batch with no more tokens than sequences is as a rule one of single tokens.
+        let usual_rows = if is_packed && self.op.q.shape()[1] <= batch { self.rows / self.op.q.shape()[1] } else { self.rows };
+        let is_uneven = self.op.lengths.is_some() && batch > 1 && self.keys > tune("T_UNPLANNED", MOST_UNPLANNED_KEYS);
+        self.is_planned = is_packed || is_uneven && usual_rows <= boundary;
+        let (few, many) = if usual_rows <= boundary {
+            (Some(few(self, [1, usize::MAX])?), None)
+        } else if is_packed {
+            (Some(few(self, [1, boundary])?), Some(many(self, [boundary + 1, usize::MAX])?))
+        } else {
+            (None, Some(many(self, [1, usize::MAX])?))
+        };
+        Some(AttentionRoute { few, many, is_planned: self.is_planned })
+    }
+}
+
+pub(super) fn choose(op: &AttentionOp, card: &Card) -> AttentionRoute {
+    let ([_, tokens, heads, _], [kv_heads, v_dim], capacity) = (op.q.dims(), op.v.dims(), op.capacity());
+    let keys = if op.window == 0 { capacity } else { capacity.min(op.window * if op.causal { 1 } else { 2 }) };
+    let mut sizes = Sizes { op, card, kv_heads, v_dim, rows: tokens * (heads / kv_heads), keys, is_planned: false };
+    // The kernels on tensor cores read the caches in octets, and count keys, rows and tasks in 30 bits.
+    let is_small = |count: usize| count < 1 << 29;
+    let is_tuned = [op.k, op.v].into_iter().all(|cache| is_in_runs(card, cache, 8) && has_few_octets(cache))
+        && [capacity + tokens, tokens * heads, op.batch()].into_iter().all(is_small);
+    let fits = |route: &AttentionRoute| {
+        route.few.iter().chain(&route.many).all(|pass| is_small(pass.tasks()) && pass.tasks() <= card.max_groups[0] as usize)
+    };
+    let tuned = is_tuned.then(|| {
+        let both = sizes.route(MOST_DECODE_ROWS, Sizes::decode, Sizes::prefill);
+        both.or_else(|| sizes.route(usize::MAX, Sizes::decode, Sizes::prefill)).filter(fits)
+    });
+    tuned.flatten().unwrap_or_else(|| {
+        let few = |sizes: &Sizes<'_>, rows| Some(sizes.generic(few_rows::ATTENTION, rows));
+        let many = |sizes: &Sizes<'_>, rows| Some(sizes.generic(many_rows::ATTENTION, rows));
+        let boundary = 2 * few_rows::ATTENTION.entry.module.numbers.rows;
+        sizes.route(boundary, few, many).expect("the generic kernels take everything")
+    })
+}

@@ -94,7 +94,12 @@ impl<'a> Convert<'a> {
     }
 
     pub fn dequantize_fp8(DequantizeFp8Op { x, scale, y }: &'a DequantizeFp8Op) -> Self {
-        Self { x: Some(x), pattern: 0, conversion: Conversion { scale: *scale, ..conversion(DType::F8E4M3, y.dtype) }, y }
+        Self {
+            x: Some(x),
+            pattern: 0,
+            conversion: Conversion { scale: *scale, ..conversion(DType::F8E4M3, y.dtype) },
+            y,
+        }
     }
 
     fn keeps_bits(&self) -> bool {

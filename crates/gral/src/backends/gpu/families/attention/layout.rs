@@ -31,7 +31,8 @@ impl Attend<'_> {
     pub(super) fn layout(&self, q: Tensor, card: &Card) -> Attention {
         let AttentionOp { scale, causal, k, v, y, lengths, mask, query_starts, page_table, window, .. } = self.op;
         let ([_, tokens, heads, dim], [pages, page_size, kv_heads, v_dim]) = (q.dims(), v.dims());
-        let ([mask_batch, mask_head, mask_token, mask_key], [table_batch, table_entry]) = (steps(mask), steps(page_table));
+        let ([mask_batch, mask_head, mask_token, mask_key], [table_batch, table_entry]) =
+            (steps(mask), steps(page_table));
         let [k_scale, v_scale] = if k.dtype.is_float() { [1.0; 2] } else { [self.op.k_scale, self.op.v_scale] };
         let capacity = self.op.capacity();
         let cache = params! { Cache {
@@ -39,7 +40,8 @@ impl Attend<'_> {
             dtype: k.dtype, table_type: index_type(page_table), k_scale, v_scale,
         } };
         // The kernels multiply the factor by log2(e), and hidden keys' scores of minus infinity by that.
-        let (sign, factor) = if scale == 0.0 { (0.0, 1.0) } else { (scale.signum(), (scale.abs() * k_scale).clamp(1e-37, 1e38)) };
+        let (sign, factor) =
+            if scale == 0.0 { (0.0, 1.0) } else { (scale.signum(), (scale.abs() * k_scale).clamp(1e-37, 1e38)) };
         params! { Attention {
             batch: self.op.batch(), tokens, heads, dim, v_dim, window: if window == 0 { capacity + tokens + 1 } else { window },
             sharing: heads / kv_heads, q: q.steps::<4>(), y: y.steps::<4>(), mask: [mask_batch, mask_token, mask_head, 0],

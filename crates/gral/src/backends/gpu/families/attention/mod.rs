@@ -48,13 +48,15 @@ impl<'a> Attend<'a> {
     unsafe fn plan(&self, route: &AttentionRoute, op: Attention, queue: &Queue<'_>) -> Result<Plans> {
         let AttentionOp { query_starts: starts, lengths, y, lse, .. } = self.op;
         let list = |pass: Option<Pass>| {
-            pass.map(|pass| queue.call.scratch(size_of::<List>() + pass.schedule.items as usize * size_of::<Item>())).transpose()
+            pass.map(|pass| queue.call.scratch(size_of::<List>() + pass.schedule.items as usize * size_of::<Item>()))
+                .transpose()
         };
         let (few_plan, many_plan) = (list(route.few)?, list(route.many)?);
         let sequences = Some(queue.call.scratch(self.op.batch() * size_of::<Sequence>())?);
         let [few, many] = [route.few, route.many].map(|pass| pass.as_ref().unwrap_or(route.main()).schedule);
         let fault = queue.call.fault();
-        let args = params! { PlanTasksArgs { few_plan, many_plan, sequences, y, lse, starts, lengths, fault, op, few, many } };
+        let args =
+            params! { PlanTasksArgs { few_plan, many_plan, sequences, y, lse, starts, lengths, fault, op, few, many } };
         // Any row of a packed batch may be padding.
         let groups = starts.map_or(1, |_| y.len().div_ceil(1 << 16).min(queue.card.multiprocessors as usize));
         let launch = Launch::new([groups as u32, 1, 1], queue.group(steps::PLAN_TASKS, PLAN_GROUP as u32)?);
@@ -77,7 +79,8 @@ impl<'a> Attend<'a> {
         };
         let is_ready = is_ready && cosines.is_none() && weight_q.is_none();
         let ([batch, tokens, q_heads, dim], [kv_heads, v_dim]) = (q.dims(), v.dims());
-        let heads = if is_ready { 0 } else { q_heads } + self.appended.map_or(0, |it| kv_heads * if it.v_in_k { 1 } else { 2 });
+        let heads =
+            if is_ready { 0 } else { q_heads } + self.appended.map_or(0, |it| kv_heads * if it.v_in_k { 1 } else { 2 });
         if heads == 0 {
             return Ok(given);
         }
@@ -93,8 +96,10 @@ impl<'a> Attend<'a> {
         let groups = (batch * tokens * heads).div_ceil(group as usize / width);
         // SAFETY: each team has one head of the op, and the kernel checks the lengths, the pages and the positions.
         unsafe { queue.launch_flat(steps::PREPARE, groups, group, &args)? };
-        Ok(prepared.map_or(given, |q| {
-            Queries { q, factors, layout: Attention { sign: 1.0, ..self.layout(q, &queue.card) } }
+        Ok(prepared.map_or(given, |q| Queries {
+            q,
+            factors,
+            layout: Attention { sign: 1.0, ..self.layout(q, &queue.card) },
         }))
     }
 
@@ -105,11 +110,16 @@ impl<'a> Attend<'a> {
         let slot_floats = groups * schedule.tile_rows as usize * (schedule.slab as usize + PARTIAL_EXTRAS);
         let partials = (slots > 0).then(|| queue.call.scratch(slots * slot_floats * size_of::<f32>())).transpose()?;
         let [new_k, new_v, weight_q, weight_k, cosines, sines] = self.appended_tensors();
-        let tensors = |counters: Memory| params! { Tensors {
-            q, lengths, starts, table, mask, sinks, k, v, y, lse, new_k, new_v, weight_q, weight_k, cosines, sines, factors,
-            plan, partials, counters, fault,
-        } };
-        let grid = |groups: usize| Launch { shared_bytes: pass.shared_bytes as u32, ..Launch::new([groups as u32, 1, 1], group) };
+        let tensors = |counters: Memory| {
+            params! { Tensors {
+                q, lengths, starts, table, mask, sinks, k, v, y, lse, new_k, new_v, weight_q, weight_k, cosines, sines, factors,
+                plan, partials, counters, fault,
+            } }
+        };
+        let grid = |groups: usize| Launch {
+            shared_bytes: pass.shared_bytes as u32,
+            ..Launch::new([groups as u32, 1, 1], group)
+        };
         // SAFETY: the schedule was made for the op and its kernel, the parts have room, and the kernels check whatever
         // they read of the lengths and the pages. Only the decoding kernel writes to the caches, and only to append.
         unsafe {
@@ -120,7 +130,11 @@ impl<'a> Attend<'a> {
                     return queue.launch(kernel, &grid(pass.tasks()), &Decode64Args { t, op, how, schedule });
                 }
                 Body::Prefill(kernel) => {
-                    queue.launch(kernel, &grid(pass.tasks()), &Prefill64Args { t: tensors(queue.counters(0)?), op, schedule })?;
+                    queue.launch(
+                        kernel,
+                        &grid(pass.tasks()),
+                        &Prefill64Args { t: tensors(queue.counters(0)?), op, schedule },
+                    )?;
                 }
                 Body::Hopper(kernel) => {
                     let launch = grid(pass.tasks().min(queue.card.multiprocessors as usize));

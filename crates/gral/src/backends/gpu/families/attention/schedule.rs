@@ -73,7 +73,6 @@ pub(super) fn is_in_runs(card: &Card, tensor: Tensor, count: usize) -> bool {
 
 /// Whether one word can count the octets of `tensor`, with a value to spare.
 pub(super) fn has_few_octets(tensor: Tensor) -> bool {
-    
     tensor.span().is_some_and(|span| span / 8 < u32::MAX as usize)
 }
 
@@ -139,7 +138,8 @@ impl Sizes<'_> {
 
     fn generic(&self, kernel: Kernel<AttentionArgs>, rows: [usize; 2]) -> Pass {
         let group = self.card.group(GENERIC_GROUP as u32);
-        let slab = self.v_dim.next_power_of_two().clamp(PARTIAL_COLUMNS, GENERIC_SLAB.min(PARTIAL_COLUMNS * group as usize));
+        let slab =
+            self.v_dim.next_power_of_two().clamp(PARTIAL_COLUMNS, GENERIC_SLAB.min(PARTIAL_COLUMNS * group as usize));
         let tiling = Tiling {
             rows: kernel.entry.module.numbers.rows,
             slab,
@@ -154,7 +154,8 @@ impl Sizes<'_> {
         let (slab, kernels) = if self.v_dim <= 64 { (64, decode::DECODE_64) } else { (128, decode::DECODE_128) };
         let (kernel, [dim]) = (self.card.runs(kernels.get(Field::of(self.op.k.dtype)))?, self.op.k.dims());
         let pieces = dim.div_ceil(slab);
-        let (query_bytes, block_bytes) = (DECODE_ROWS * (2 * pieces * slab + DECODE_PADDING), (1 + pieces) * DECODE_BLOCK_BYTES);
+        let (query_bytes, block_bytes) =
+            (DECODE_ROWS * (2 * pieces * slab + DECODE_PADDING), (1 + pieces) * DECODE_BLOCK_BYTES);
         let result_bytes = self.rows.min(DECODE_ROWS) * (slab + PARTIAL_EXTRAS) * size_of::<f32>();
         let shared_bytes = |warps: usize| (query_bytes + warps * block_bytes).max(warps * result_bytes);
         // The kernel and the driver each take a little shared memory of their own.
@@ -186,10 +187,17 @@ impl Sizes<'_> {
         };
         let is_wide = width > 128;
         let takes_hopper = k.dtype.is_float() && mask.is_none();
- if let Some(kernel) = takes_hopper.then(|| self.card.runs(hopper.get(Field::of(k.dtype)))).flatten() {
-            return Some(self.pass(Body::Hopper(kernel), tiling(HOPPER_ROWS, 1), rows, HOPPER_GROUP as u32, HOPPER_SHARED_BYTES));
+        if let Some(kernel) = takes_hopper.then(|| self.card.runs(hopper.get(Field::of(k.dtype)))).flatten() {
+            return Some(self.pass(
+                Body::Hopper(kernel),
+                tiling(HOPPER_ROWS, 1),
+                rows,
+                HOPPER_GROUP as u32,
+                HOPPER_SHARED_BYTES,
+            ));
         }
-        let (kernel, tile_rows) = (self.card.runs(plain.get(Field::of(k.dtype)))?, if is_wide { PREFILL_ROWS } else { 2 * PREFILL_ROWS });
+        let (kernel, tile_rows) =
+            (self.card.runs(plain.get(Field::of(k.dtype)))?, if is_wide { PREFILL_ROWS } else { 2 * PREFILL_ROWS });
         let shared_bytes = 2 * width * (tile_rows + 2 * PREFILL_KEYS);
         Some(self.pass(Body::Prefill(kernel), tiling(tile_rows, 2), rows, PREFILL_GROUP as u32, shared_bytes))
     }
@@ -203,7 +211,8 @@ impl Sizes<'_> {
     ) -> Option<AttentionRoute> {
         let (is_packed, batch) = (self.op.query_starts.is_some(), self.op.batch());
         // A packed batch with no more tokens than sequences is as a rule one of single tokens.
-        let usual_rows = if is_packed && self.op.q.shape()[1] <= batch { self.rows / self.op.q.shape()[1] } else { self.rows };
+        let usual_rows =
+            if is_packed && self.op.q.shape()[1] <= batch { self.rows / self.op.q.shape()[1] } else { self.rows };
         let is_uneven = self.op.lengths.is_some() && batch > 1 && self.keys > tune("T_UNPLANNED", MOST_UNPLANNED_KEYS);
         self.is_planned = is_packed || is_uneven && usual_rows <= boundary;
         let (few, many) = if usual_rows <= boundary {
@@ -226,7 +235,11 @@ pub(super) fn choose(op: &AttentionOp, card: &Card) -> AttentionRoute {
     let is_tuned = [op.k, op.v].into_iter().all(|cache| is_in_runs(card, cache, 8) && has_few_octets(cache))
         && [capacity + tokens, tokens * heads, op.batch()].into_iter().all(is_small);
     let fits = |route: &AttentionRoute| {
-        route.few.iter().chain(&route.many).all(|pass| is_small(pass.tasks()) && pass.tasks() <= card.max_groups[0] as usize)
+        route
+            .few
+            .iter()
+            .chain(&route.many)
+            .all(|pass| is_small(pass.tasks()) && pass.tasks() <= card.max_groups[0] as usize)
     };
     let tuned = is_tuned.then(|| {
         let both = sizes.route(MOST_DECODE_ROWS, Sizes::decode, Sizes::prefill);

@@ -1,7 +1,6 @@
 //! A block of memory while it has owners.
 
 use std::any::Any;
-use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::{Arc, Weak};
 
@@ -37,14 +36,13 @@ pub(super) enum Source {
 /// Shared by the buffer that it was made for and the graphs that use it. Queued work does not own it: the block
 /// takes its [`Usage`] back to the pool instead.
 pub(crate) struct Allocation {
-    /// Before the device, which it may need to release its memory.
     pub(super) source: Source,
     pub(crate) device: Device,
     pub(crate) kind: MemoryKind,
     /// Where in the block it starts.
     pub(super) offset: usize,
     /// Boxed, so that only a pointer moves to and from the pool.
-    piece: ManuallyDrop<Box<Piece>>,
+    piece: Box<Piece>,
 }
 
 impl Deref for Allocation {
@@ -81,9 +79,9 @@ impl Allocation {
         device: &Device,
         kind: MemoryKind,
         offset: usize,
-        piece: Box<Piece>,
+        mut piece: Box<Piece>,
     ) -> SharedAllocation {
-        SharedAllocation::new(Self { source, device: device.clone(), kind, offset, piece: ManuallyDrop::new(piece) })
+        piece.husk.take().fill(Self { source, device: device.clone(), kind, offset, piece })
     }
 
     /// Someone else's device memory, `offset` bytes into `block`.
@@ -92,9 +90,17 @@ impl Allocation {
         Self::shared(Source::Foreign(None), device, MemoryKind::Device, offset, piece)
     }
 
+    /// Gives the memory back, once its last owner has gone. It is taken apart, so that it stays in registers.
     #[inline]
-    pub(super) fn husk(&mut self) -> &mut Husk {
-        &mut self.piece.husk
+    pub(super) fn release(self, husk: Husk) {
+        let Self { source, device, kind, offset, mut piece } = self;
+        piece.husk = husk;
+        if matches!(source, Source::Pool) {
+            // It holds nothing, and its drop would be a call and an indirect jump.
+            std::mem::forget(source);
+            return device.memory_pool(kind).give(piece);
+        }
+        source.take_back(&device, kind, offset, piece);
     }
 
     #[inline]
@@ -140,17 +146,16 @@ impl SharedAllocation {
     }
 }
 
-impl Drop for Allocation {
-    #[inline]
-    fn drop(&mut self) {
-        // SAFETY: nothing uses the field again.
-        let piece = unsafe { ManuallyDrop::take(&mut self.piece) };
-        match &mut self.source {
-            Source::Pool | Source::Capture(_) => self.device.memory_pool(self.kind).give(piece),
-            Source::Arena(region) => region.retire(self.offset, piece.usage.into_inner()),
-            Source::Foreign(owner) => {
+impl Source {
+    /// It borrows the device, since an owner may need that to release its memory.
+    #[inline(never)]
+    fn take_back(self, device: &Device, kind: MemoryKind, offset: usize, piece: Box<Piece>) {
+        match self {
+            Self::Pool | Self::Capture(_) => device.memory_pool(kind).give(piece),
+            Self::Arena(region) => region.retire(offset, piece.usage.into_inner()),
+            Self::Foreign(owner) => {
                 if owner.is_some() && !piece.usage.into_inner().settle() {
-                    std::mem::forget(owner.take());
+                    std::mem::forget(owner);
                 }
             }
         }

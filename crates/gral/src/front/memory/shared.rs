@@ -19,6 +19,24 @@ struct Counted {
 #[derive(Default)]
 pub(super) struct Husk(Option<Box<MaybeUninit<Counted>>>);
 
+impl Husk {
+    /// Its block, or a new one.
+    #[inline]
+    pub(super) fn take(&mut self) -> Room {
+        Room(self.0.take().unwrap_or_else(Box::new_uninit))
+    }
+}
+
+/// A heap block for an allocation. It is had first, so that the allocation is built where it stays.
+pub(super) struct Room(Box<MaybeUninit<Counted>>);
+
+impl Room {
+    #[inline]
+    pub(super) fn fill(self, allocation: Allocation) -> SharedAllocation {
+        SharedAllocation(Box::leak(Box::write(self.0, Counted { owners: AtomicUsize::new(1), allocation })).into())
+    }
+}
+
 /// One owner of an allocation. The owners of one are equal.
 #[derive(PartialEq, Eq)]
 pub(crate) struct SharedAllocation(NonNull<Counted>);
@@ -34,12 +52,6 @@ unsafe impl Send for SharedAllocation {}
 unsafe impl Sync for SharedAllocation {}
 
 impl SharedAllocation {
-    #[inline]
-    pub(super) fn new(mut allocation: Allocation) -> Self {
-        let block = allocation.husk().0.take().unwrap_or_else(Box::new_uninit);
-        Self(Box::leak(Box::write(block, Counted { owners: AtomicUsize::new(1), allocation })).into())
-    }
-
     #[inline]
     fn counted(&self) -> &Counted {
         // SAFETY: it lasts as long as any owner.
@@ -93,8 +105,8 @@ impl Drop for SharedAllocation {
         };
         if is_last {
             // SAFETY: this was the last owner. The block came from a box, and its value is moved out once.
-            let (mut counted, block) = unsafe { (self.0.read(), Box::from_raw(self.0.cast().as_ptr())) };
-            counted.allocation.husk().0 = Some(block);
+            let (counted, block) = unsafe { (self.0.read(), Box::from_raw(self.0.cast().as_ptr())) };
+            counted.allocation.release(Husk(Some(block)));
         }
     }
 }

@@ -38,7 +38,9 @@ type Holders = (u64, u64);
 /// The cached blocks of one size.
 #[derive(Default)]
 struct Bucket {
-    /// Those that no request has passed over, oldest first. With one stream, that is all of them.
+    /// The last to come back, which a steady loop takes again. It is apart, since a ring costs more to reach.
+    newest: Option<Box<Piece>>,
+    /// The older ones that no request has passed over, oldest first. With one stream, that is all the rest.
     recent: VecDeque<Box<Piece>>,
     /// The others, by their holders and by when they came back.
     held: BTreeMap<(Holders, u64), Box<Piece>>,
@@ -53,7 +55,7 @@ impl Bucket {
     /// If possible a block that `timeline` can use without waiting for another stream.
     #[inline]
     fn take(&mut self, timeline: Option<&Arc<Timeline>>) -> Option<Box<Piece>> {
-        while let Some(mut piece) = self.recent.pop_back() {
+        while let Some(mut piece) = self.newest.take().or_else(|| self.recent.pop_back()) {
             if piece.usage.get_mut().is_free_for(timeline) {
                 return Some(piece);
             }
@@ -100,7 +102,8 @@ impl Bucket {
     }
 
     fn oldest(&self) -> Option<u64> {
-        self.recent.front().map(|piece| piece.returned).into_iter().chain(self.ages.keys().next().copied()).min()
+        let unseen = self.recent.front().or(self.newest.as_ref());
+        unseen.map(|piece| piece.returned).into_iter().chain(self.ages.keys().next().copied()).min()
     }
 }
 
@@ -158,7 +161,10 @@ impl Shelf {
         self.stats.cached_bytes += piece.bytes;
         self.returns += 1;
         piece.returned = self.returns;
-        self.buckets[index].recent.push_back(piece);
+        let bucket = &mut self.buckets[index];
+        if let Some(older) = bucket.newest.replace(piece) {
+            bucket.recent.push_back(older);
+        }
     }
 
     #[inline]
@@ -191,7 +197,8 @@ impl Shelf {
             && let Some((age, index)) = oldest.pop_first()
         {
             let bucket = &mut self.buckets[index];
-            let Some(piece) = bucket.remove_held(age).or_else(|| bucket.recent.pop_front()) else { break };
+            let piece = bucket.remove_held(age).or_else(|| bucket.recent.pop_front());
+            let Some(piece) = piece.or_else(|| bucket.newest.take()) else { break };
             bucket.was_crowded_out = self.is_default_limit && limit > 0;
             oldest.extend(age_of(index, bucket));
             self.count_uncached(piece.bytes);

@@ -71,8 +71,8 @@ impl Run {
         self.watches.len() * Flags::SET_BYTES
     }
 
-    fn room(&self) -> Vec<u32> {
-        vec![0; self.watches.len() * Flags::SET_WORDS]
+    fn words(&self) -> usize {
+        self.watches.len() * Flags::SET_WORDS
     }
 }
 
@@ -86,11 +86,13 @@ pub(super) struct Watched {
     cut: u64,
     /// For those of graphs, by address.
     others: BTreeMap<usize, (Watch, Flags)>,
+    /// Where a wait for the stream copies them to. It is kept, since decoding waits for every token.
+    room: Vec<u32>,
 }
 
 impl Watched {
     pub(super) fn new(flags: Flags) -> Self {
-        Self { flags, own: VecDeque::with_capacity(1), first_set: 0, cut: 0, others: BTreeMap::new() }
+        Self { flags, own: VecDeque::with_capacity(1), first_set: 0, cut: 0, others: BTreeMap::new(), room: Vec::new() }
     }
 
     fn is_out_of_sets(&self) -> bool {
@@ -109,7 +111,9 @@ impl Watched {
         });
         let others = self.others.values().filter(|(watch, _)| watch.since <= tick);
         let others = others.map(|(watch, flags)| Run { flags: flags.clone(), first_set: 0, watches: vec![*watch] });
-        let mut runs: Vec<_> = others.chain(own).collect();
+        let mut runs = Vec::new();
+        runs.extend(own);
+        runs.extend(others);
         runs.sort_by_key(|run| run.watches[0].since);
         runs
     }
@@ -194,38 +198,43 @@ impl Turn<'_> {
 impl Queue {
     /// Waits for all work so far, even after an error, and enters the flags in the ledger.
     pub(super) fn finish_and_read_flags(&self, state: &mut State) -> Result<()> {
-        let runs = state.watched.runs(u64::MAX);
-        let mut copies: Vec<_> = runs.iter().map(Run::room).collect();
-        let queued = runs.iter().zip(&mut copies).try_for_each(|(run, copy)| {
+        if state.watched.own.is_empty() && state.watched.others.is_empty() {
+            let finished = self.timeline.finish();
+            return self.device.guarded(|| finished);
+        }
+        let (runs, mut room) = (state.watched.runs(u64::MAX), std::mem::take(&mut state.watched.room));
+        room.resize(runs.iter().map(Run::words).sum(), 0);
+        let mut to = room.as_mut_ptr();
+        let queued = runs.iter().try_for_each(|run| {
+            let copy = to;
+            to = to.wrapping_add(run.words());
             self.turn_with(state, |turn| {
                 turn.claim([Use { allocation: &run.flags.allocation, write: false }])?;
-                // SAFETY: the flags are claimed, and `copies` outlives the wait below.
-                unsafe { self.raw.read_async(copy.as_mut_ptr().cast(), run.memory(), run.bytes()) }
+                // SAFETY: the flags are claimed, and `room` has a part for each run and outlives the wait below.
+                unsafe { self.raw.read_async(copy.cast(), run.memory(), run.bytes()) }
             })
         });
         // The wait comes even on a lost device, since the copies borrow their targets.
         let finished = self.timeline.finish();
         self.device.guarded(|| queued.and(finished))?;
-        self.enter(state, &runs, &copies);
-        let mut raised = runs.iter().zip(&copies).filter(|(_, copy)| self.is_raised(copy));
-        raised.try_for_each(|(run, _)| self.turn_with(state, |turn| turn.lower(&run.flags)))
+        let raised = self.enter(state, &runs, &room);
+        state.watched.room = room;
+        raised.into_iter().try_for_each(|flags| self.turn_with(state, |turn| turn.lower(flags)))
     }
 
-    fn is_raised(&self, copy: &[u32]) -> bool {
-        Flags::raised(copy, &self.device).any(|raised| !raised.is_empty())
-    }
-
-    /// Moves runs from those that are watched to the ledger, given a copy of each.
-    fn enter(&self, state: &mut State, runs: &[Run], copies: &[Vec<u32>]) {
-        if runs.is_empty() {
-            return;
+    /// Moves runs from those that are watched to the ledger, given a copy of them all. Gives the flags that were raised.
+    fn enter<'r>(&self, state: &mut State, runs: &'r [Run], copy: &[u32]) -> Vec<&'r Flags> {
+        let (mut sets, mut found, mut raised) = (Flags::raised(copy, &self.device), Vec::new(), Vec::new());
+        for run in runs {
+            state.watched.forget(run);
+            for (watch, set) in run.watches.iter().zip(&mut sets).filter(|(_, set)| !set.is_empty()) {
+                found.push((watch.since, set));
+                raised.push(&run.flags);
+            }
         }
-        runs.iter().for_each(|run| state.watched.forget(run));
-        let found = runs
-            .iter()
-            .zip(copies)
-            .flat_map(|(run, copy)| run.watches.iter().map(|watch| watch.since).zip(Flags::raised(copy, &self.device)));
-        self.timeline.ledger.enter(found, state.watched.earliest());
+        self.timeline.ledger.enter(found.into_iter(), state.watched.earliest());
+        raised.dedup_by_key(|flags| flags.allocation.address());
+        raised
     }
 
     /// Enters in the ledger the flags of the work up to `tick`, unless a reading of them has begun meanwhile.
@@ -233,7 +242,7 @@ impl Queue {
         let state = &mut *self.state.lock();
         for run in state.watched.runs(tick) {
             match self.read_aside(&run) {
-                Ok(Some(copy)) => self.enter(state, &[run], &[copy]),
+                Ok(Some(copy)) => _ = self.enter(state, &[run], &copy),
                 _ => return self.finish_and_read_flags(state),
             }
         }
@@ -247,12 +256,13 @@ impl Queue {
         if !usage.is_free_for(Some(&self.timeline)) {
             return Ok(None);
         }
-        let mut copy = run.room();
+        let mut copy = vec![0; run.words()];
         let settle = |stream: &dyn backend::Stream, queued: Result<()>| queued.and(stream.synchronize());
         // SAFETY: the work on these sets is over, the two locks keep new work from them, and `copy` outlives the wait.
         self.device.with_idle_stream(|stream| unsafe {
             settle(stream, stream.read_async(copy.as_mut_ptr().cast(), run.memory(), run.bytes()))?;
-            if self.is_raised(&copy) { settle(stream, stream.set(run.memory(), 0, run.bytes())) } else { Ok(()) }
+            let is_lowered = Flags::raised(&copy, &self.device).all(|raised| raised.is_empty());
+            if is_lowered { Ok(()) } else { settle(stream, stream.set(run.memory(), 0, run.bytes())) }
         })?;
         Ok(Some(copy))
     }

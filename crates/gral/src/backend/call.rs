@@ -31,7 +31,7 @@ pub struct Call<'a> {
     pool: &'a dyn MemPool,
     fault: Memory,
     /// The contract version of the stream's backend.
-    contract: u32,
+    pub(super) contract: u32,
     /// What a library last got to work in, and its size.
     workspace: Cell<Option<(Memory, usize)>>,
     /// Present while the profiler is on.

@@ -1,5 +1,6 @@
 //! Turns an op that a backend declined, or is too old for, into plainer ones.
 
+use super::strided_table::scale_indices;
 use super::*;
 use crate::{Activation, Binary, DType, Result};
 
@@ -13,7 +14,10 @@ pub(super) unsafe fn lower(op: &Op, call: &Call<'_>) -> Result<Outcome> {
     let steps = match op {
         Op::Gemv(op) => gemv(op, call)?,
         Op::QuantMatmul(op) if op.norm.is_some() || op.swiglu || op.residual.is_some() => quant_matmul(op, call)?,
-        Op::AppendAttention(op) if is_plain_ops(op, call) => append_attention(op, call)?,
+        Op::AppendAttention(op) if is_plain_ops(op, call) => {
+            // SAFETY: passed on to the caller.
+            append_attention(&AppendAttentionOp { lengths: unsafe { whole_or_nothing(op, call)? }, ..*op }, call)?
+        }
         Op::Copy(CopyOp { x, y }) if x.dtype.is_storage() && y.dtype.is_float() => {
             vec![DequantizeFp8Op { scale: 1.0, x: Tensor { dtype: DType::U8, ..*x }, y: *y }.into()]
         }
@@ -105,6 +109,18 @@ fn quant_matmul(op: &QuantMatmulOp, call: &Call<'_>) -> Result<Vec<Op>> {
 /// Whether plain ops can say it. A backend that is too old for the last of them must be refused before a cache changes.
 fn is_plain_ops(op: &AppendAttentionOp, call: &Call<'_>) -> bool {
     op.query_starts.is_none() && op.page_table.is_none() && call.admits(&op.attention().into())
+}
+
+/// The lengths, with −1 for each that is bad. Its sequence then appends no token at all, and the attention names it.
+/// Contract version 1 promised neither, and its backends need not have the ops that this takes.
+///
+/// # Safety
+///
+/// As for [`Call::run`].
+unsafe fn whole_or_nothing(op: &AppendAttentionOp, call: &Call<'_>) -> Result<Tensor> {
+    let valid = op.q.shape[1] as i64..op.k.shape[1] as i64 + 1;
+    // SAFETY: the op may read its lengths.
+    if call.contract < 2 { Ok(op.lengths) } else { unsafe { scale_indices(call, op.lengths, valid, 1, -1) } }
 }
 
 fn append_attention(op: &AppendAttentionOp, call: &Call<'_>) -> Result<Vec<Op>> {

@@ -3,6 +3,8 @@
 //! Ops that follow indices promise a backend a dense table. So the table is seen as a flat one over its whole span,
 //! elementwise ops turn each index into a place in that, and a plain lookup does the rest. No place is in a gap.
 
+use std::ops::Range;
+
 use super::{
     AppendOp, Axis, BinaryOp, Call, CompareOp, FillOp, Form, IndexAddOp, IndexSelectOp, Input, Op, Outcome, Positions,
     RopeOp, SelectOp, TakeAlongOp, Tensor,
@@ -29,9 +31,10 @@ pub(super) unsafe fn bypass_strided_table(op: &Op, call: &Call<'_>) -> Result<Ou
                 .map(|flat| flat.map(|(axis, y, indices)| IndexAddOp { axis, x, indices, y }.into())),
             Op::Append(op) if is_large_without_lanes(&op.cache) => scatter_elements(call, op),
             Op::Rope(op) => gather_angles(call, op),
-            // Its plain ops include a rope.
             Op::AppendAttention(fused) if [fused.cos, fused.sin].iter().flatten().any(is_large_without_lanes) => {
-                return super::lower::lower(op, call);
+                // Its plain ops include a rope, which could not name a sequence that runs past the tables.
+                let reaches_all = fused.cos.is_some_and(|cos| cos.shape[0] >= fused.attention().capacity());
+                return if reaches_all { super::lower::lower(op, call) } else { Ok(Outcome::Declined) };
             }
             _ => Ok(None),
         };
@@ -106,7 +109,7 @@ unsafe fn flatten(
     let shape = &shape[..grid.rank()];
     // SAFETY: passed on to the caller, and every other tensor is scratch memory of the right shape.
     unsafe {
-        let starts = scale_indices(call, indices, around.len as i64, pitch, -(runs as i64))?;
+        let starts = scale_indices(call, indices, 0..around.len as i64, pitch, -(runs as i64))?;
         let mut places = starts;
         if grid.len() > 1 {
             let mut own_shape = [1; super::MAX_RANK];
@@ -129,19 +132,26 @@ unsafe fn binary(call: &Call<'_>, function: Binary, a: Tensor, b: Input, y: Tens
     unsafe { call.run(&mut BinaryOp { function, a: Input::Tensor(a), b, y }.into()) }
 }
 
-/// New i64s: each index times `pitch`, or `invalid` for one that is not in `0..len`.
+/// New i64s: each index times `pitch`, or `invalid` for one that is not in `valid`, which starts at 0 or later.
 ///
 /// # Safety
 ///
 /// The op may read `indices`.
-unsafe fn scale_indices(call: &Call<'_>, indices: Tensor, len: i64, pitch: i64, invalid: i64) -> Result<Tensor> {
+pub(super) unsafe fn scale_indices(
+    call: &Call<'_>,
+    indices: Tensor,
+    valid: Range<i64>,
+    pitch: i64,
+    invalid: i64,
+) -> Result<Tensor> {
     let wide = call.scratch_tensor(DType::I64, indices.shape())?;
     let (y, condition) = (wide.reshape(&[wide.len()])?, call.scratch_tensor(DType::U8, &[wide.len()])?);
     let own = Input::Tensor(y);
     let compare = |function, bound| Op::from(CompareOp { function, a: own, b: number(bound), y: condition });
     let replace = |value| Op::from(SelectOp { condition, a: number(value), b: own, y });
     let scale = BinaryOp { function: Binary::Mul, a: own, b: number(pitch), y }.into();
-    let steps = [compare(Compare::Ge, len), replace(-1), compare(Compare::Lt, 0), scale, replace(invalid)];
+    let steps =
+        [compare(Compare::Ge, valid.end), replace(-1), compare(Compare::Lt, valid.start), scale, replace(invalid)];
     // SAFETY: all tensors have one shape, and only scratch memory is written.
     unsafe {
         call.copy(indices, wide)?;

@@ -7,7 +7,12 @@ use gral_testing::Outcome;
 use crate::support::{Case, Target, ramp, refused};
 
 pub fn cases() -> Vec<Case> {
-    crate::cases![strided_tables_are_not_copied, interleaved_angles_are_not_copied, a_transposed_cache_is_not_copied]
+    crate::cases![
+        strided_tables_are_not_copied,
+        interleaved_angles_are_not_copied,
+        a_transposed_cache_is_not_copied,
+        strided_angles_keep_a_bad_sequence_apart
+    ]
 }
 
 const LEN: usize = 1 << 18;
@@ -107,6 +112,32 @@ fn interleaved_angles_are_not_copied(target: Target) -> Outcome {
         results.push([stream.download(&y)?, stream.download(&k)?].concat());
     }
     assert!(results[0].iter().zip(&results[1]).all(|(dense, strided)| (dense - strided).abs() < 1e-5));
+    Ok(())
+}
+
+/// With a long cache the op goes by its plain ops, which must not append half of a sequence.
+fn strided_angles_keep_a_bad_sequence_apart(target: Target) -> Outcome {
+    let stream = target.private()?.stream()?;
+    let (capacity, shape) = (8192, [2, 3, 1, 8]);
+    let (pairs, x) = (stream.upload(&vec![1.0f32; capacity * 8])?, stream.upload(&[1.0f32; 48])?);
+    // The rows of the tables, the second sequence's length, and the tokens that are appended in all.
+    for (rows, length, appended) in [(capacity, 2, 3), (capacity, capacity + 1, 3), (5000, 5001, 6)] {
+        let tables = pairs.view_at(0, [rows, 4, 2])?.permute([2, 0, 1])?;
+        let (rope, lengths) =
+            (Rope::new(tables.select(0, 0)?, tables.select(0, 1)?), stream.upload(&[3, length as u32])?);
+        let (mut k, mut v) = (stream.zeros::<f32>(16 * capacity)?, stream.zeros::<f32>(16 * capacity)?);
+        let (x, mut y) = (x.view(shape)?, stream.zeros::<f32>(48)?);
+        let caches = (k.view_mut([2, capacity, 1, 8])?, v.view_mut([2, capacity, 1, 8])?);
+        stream.append_attention(
+            x,
+            (x, x),
+            caches,
+            y.view_mut(shape)?,
+            Attention::causal().lengths(&lengths).rope(rope),
+        )?;
+        refused(stream.synchronize(), OutOfRange, "in sequence 1 of append_attention");
+        assert_eq!(stream.download(&v)?.iter().sum::<f32>(), 8.0 * appended as f32);
+    }
     Ok(())
 }
 

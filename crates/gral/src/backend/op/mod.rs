@@ -23,6 +23,7 @@ macro_rules! ops {
         /// One piece of work for a backend.
         #[derive(Clone, Copy, Debug)]
         #[non_exhaustive]
+        #[allow(clippy::large_enum_variant, reason = "queuing an op must not allocate")]
         pub enum Op {
             $(#[doc = concat!("See [`", stringify!($name), "`].")] $variant($name),)*
         }

@@ -346,7 +346,9 @@ fn append_attention<'a>(
     if let Some(rope) = &options.rope {
         ensure!(!rope.has_positions(), "its rope takes no positions, since the lengths give them");
         let tables = rope.tables(job, dim)?;
-        (rotation, cos, sin) = (tables.0, Some(tables.1), Some(tables.2));
+        // No position reaches the capacity, so strided tables need not be copied past it.
+        let reached = |table: Tensor| table.narrow(0, 0, table.shape()[0].min(shared.capacity().max(1))).map(Some);
+        (rotation, cos, sin) = (tables.0, reached(tables.1)?, reached(tables.2)?);
         if let Some(norm) = rope.norm(job, &q)? {
             ensure!(norm.q_heads == heads, "the norm's q_heads is {}, and q has {heads} heads", norm.q_heads);
             (weight_q, weight_k, eps) = (Some(norm.weight_q), Some(norm.weight_k), norm.eps);

@@ -72,3 +72,66 @@ fn run_step<'a>(stream: &'a Stream, args: &mut Arguments<'a>) -> Checked {
         None => stream.append_attention(q, new, cache, y, options),
     }?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::case::Case;
+    use crate::generate::draw::Draw;
+    use crate::reference::Rounding;
+    use crate::run::check;
+    use crate::tensor::Tensor;
+
+    /// Changes a call but not its answer, as a backend that got an option wrong would. `None` if it lacks the option.
+    type Mistake = fn(&mut Case) -> Option<()>;
+
+    fn drop_param(case: &mut Case, key: &str) -> Option<()> {
+        case.call.params.0.remove(key).map(drop)
+    }
+
+    fn shift(case: &mut Case, key: &str, by: f64) -> Option<()> {
+        let tensor = case.inputs.get_mut(key)?;
+        *tensor = Tensor::from_floats(tensor.dtype, &tensor.shape, tensor.floats().iter().map(|value| value + by));
+        Some(())
+    }
+
+    /// The ranges are wide, to allow for rounding to 16 bits, and must still be narrow enough.
+    #[test]
+    fn random_cases_notice_a_mistake_in_each_option() {
+        let mistakes: [(&str, Mistake); 7] = [
+            ("window", |case| {
+                let window = case.call.params.get::<u64>("window").ok()?;
+                case.call.params.0.insert("window".into(), window.saturating_add(1).into()).map(drop)
+            }),
+            ("soft_cap", |case| drop_param(case, "soft_cap")),
+            ("cache_scales", |case| drop_param(case, "cache_scales")),
+            ("sinks", |case| shift(case, "sinks", 0.5)),
+            ("weight_q", |case| shift(case, "weight_q", 0.25)),
+            ("lse", |case| {
+                let lse = case.outputs.get_mut("lse")?;
+                *lse = Tensor::from_floats(F32, &lse.shape, lse.floats().iter().map(|value| value + 0.2));
+                case.ranges
+                    .get_mut("lse")?
+                    .iter_mut()
+                    .for_each(|range| (range.low, range.high) = (range.low + 0.2, range.high + 0.2));
+                Some(())
+            }),
+            ("blame", |case| {
+                let last = case.call.bad_sequences.last()?;
+                case.call.bad_sequences = [last + 1].into();
+                Some(())
+            }),
+        ];
+        let stream = gral::Device::open("cpu").and_then(|device| device.stream()).unwrap();
+        let specs = (0..3000).map(|seed| (seed, random(&mut Draw::new(seed), OPS[seed as usize % 2].name).ranged()));
+        let small = specs.filter(|(_, spec)| spec.cost() < 20_000);
+        let cases: Vec<_> = small.map(|(seed, spec)| spec.build("", seed, Rounding::Own).unwrap()).collect();
+        for (option, mistake) in mistakes {
+            let changed = cases.iter().cloned().filter_map(|mut case| mistake(&mut case).map(|()| case));
+            let noticed: Vec<_> = changed.map(|case| check(&stream, &case).is_err()).collect();
+            let (count, all) = (noticed.iter().filter(|&&noticed| noticed).count(), noticed.len());
+            // An option often changes nothing, as a window does that is longer than every sequence.
+            assert!(all >= 20 && 4 * count > all, "{option}: {count} of {all}");
+        }
+    }
+}

@@ -9,11 +9,17 @@ GRAL_FN void copy_chunk_async(u8* to, const u8* from) {
                  ::"r"(shared_address(to)), "l"(__cvta_generic_to_global(from)) : "memory");
 }
 
-// The same for 8 or 16 bytes, or else it writes zeros and reads nothing.
-template <u32 BYTES> GRAL_FN void copy_or_clear_async(u8* to, const u8* from, bool copies) {
-#define COPY_OR_CLEAR(level)                                                   \
-    asm volatile("cp.async." level ".shared.global.L2::128B [%0], [%1], %2, %3;" \
-                 ::"r"(shared_address(to)), "l"(__cvta_generic_to_global(from)), "n"(BYTES), "r"(copies ? BYTES : 0) : "memory")
+// The place `count` runs of so many bytes on, in one instruction, of which the compiler would make three.
+template <u32 BYTES> GRAL_FN const u8* advanced(const u8* place, u32 count) {
+    asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(place) : "r"(count), "n"(BYTES));
+    return place;
+}
+
+// Starts a copy of 8 or 16 bytes to a `shared_address`, or else writes zeros there and reads nothing.
+template <u32 BYTES> GRAL_FN void copy_or_clear_async(u32 to, const u8* from, bool copies) {
+#define COPY_OR_CLEAR(level)                                                         \
+    asm volatile("cp.async." level ".shared.global.L2::128B [%0], [%1], %2, %3;"     \
+                 ::"r"(to), "l"(__cvta_generic_to_global(from)), "n"(BYTES), "r"(copies ? BYTES : 0) : "memory")
     if constexpr (BYTES == 16) COPY_OR_CLEAR("cg");
     else COPY_OR_CLEAR("ca");
 }

@@ -2,9 +2,9 @@
 // prepares q and appends the new tokens, so that a decoder's step is one launch.
 //
 // The cache's bytes bound it. So each warp has keys of its own, and asks for the next as soon as it has used them. The
-// order of a sum is free, and so is that of the output's columns: each lane copies the very octets that it will hand to
-// the tensor cores, so that the loop needs no barrier, and q and the results are arranged to match. The warps merge their
-// results in shared memory, and the last group of a tile to finish merges the parts.
+// order of a sum is free, and so is that of the output's columns: a lane hands whole octets to the tensor cores, and q
+// and the results are arranged to match. The warps merge their results in shared memory, and the last group of a tile to
+// finish merges the parts.
 
 #include "async_copy.h"
 #include "heads.h"
@@ -13,47 +13,52 @@
 // A warp's keys and values, on their way through shared memory. Plain loads would all wait for each other.
 // WIDTH is that of a slab of values, and of a piece of the keys.
 template <u32 WIDTH> struct InFlight {
-    static constexpr u32 OCTET = 8 * GRAL_SIZE(CACHE), KEYS = GRAL_MIN(DECODE_BLOCK_BYTES / (WIDTH / 8 * OCTET), GRAL_WARP);
-    // The lane's first octet of the block of values. A block for each piece of the keys follows that.
-    u8* slots;
+    static constexpr u32 OCTET = 8 * GRAL_SIZE(CACHE), OCTETS = WIDTH / 8, AT_ONCE = GRAL_WARP / OCTETS;
+    static constexpr u32 KEYS = GRAL_MIN(DECODE_BLOCK_BYTES / (OCTETS * OCTET), GRAL_WARP);
+    // The `shared_address` of a block of values, which one for each piece of the keys follows.
+    u32 blocks;
 
-    METHOD u8* slot(u32 block, u32 number) const { return slots + block * DECODE_BLOCK_BYTES + number * GRAL_WARP * OCTET; }
-    METHOD gral_chunk read(u32 block, u32 number) const { return widen_octet(load_quad(slot(block, number), 0, OCTET / 4)); }
+    // A key's octets are permuted, so that four keys in a row, or every other of eight, lie in different banks.
+    METHOD static u32 permuted(u32 key, u32 octet) { return (octet ^ (key / 2 ^ key * 2) % 4 * (32 / OCTET) % OCTETS) * OCTET; }
 
-    // Lane l knows the `place` of key l. A lane takes key lane / 4 of each 8, and of that every fourth octet.
-    METHOD void fetch_keys(const u8* data, u32 place, u32 octets, u32 pieces) const {
+    // The key and the octet each come in a part that is the lane's own and a constant one, with no bit in common.
+    METHOD u32 slot(u32 block, u32 own_key, u32 own_octet, u32 key, u32 octet) const {
+        const u32 own = own_key * OCTETS * OCTET + permuted(own_key, own_octet);
+        return blocks + block * DECODE_BLOCK_BYTES + (own ^ permuted(key, octet)) + key * OCTETS * OCTET;
+    }
+
+    METHOD static gral_chunk read(u32 slot) { return widen_octet(load_quad((const u8*)__cvta_shared_to_generic(slot), 0, OCTET / 4)); }
+
+    // The key whose place a lane must find, for itself and for the neighbours that it copies with.
+    METHOD static u32 own_key() { return (gral_thread() % OCTETS * AT_ONCE + gral_thread() % GRAL_WARP / OCTETS) % KEYS; }
+
+    // Fills `count` blocks from rows of `octets`. Neighbouring lanes copy neighbouring octets: other orders halve the rate.
+    METHOD void fetch(u32 block, u32 count, const u8* data, u32 place, u32 octets) const {
         const u32 lane = gral_thread() % GRAL_WARP;
-        GRAL_UNROLL for (u32 n = 0; n < KEYS / 8; n++) {
-            const u32 own = gral_shuffle(place, 8 * n + lane / 4), real = own == NO_OCTET ? 0 : octets;
-            const u8* row = data + (u64)(real ? own : 0) * OCTET;
-            GRAL_NO_UNROLL for (u32 piece = 0, octet = lane % 4; piece < pieces; piece++, octet += WIDTH / 8) {
-                GRAL_UNROLL for (u32 i = 0; i < WIDTH / 32; i++) {
-                    copy_or_clear_async<OCTET>(slot(1 + piece, n * WIDTH / 32 + i), row + octet * OCTET + 4 * i * OCTET, octet + 4 * i < real);
-                }
+        __syncwarp();
+        GRAL_NO_UNROLL for (u32 piece = 0, octet = lane % OCTETS; piece < count; piece++, octet += OCTETS) {
+            GRAL_UNROLL for (u32 n = 0; n < KEYS / AT_ONCE; n++) {
+                const u32 own = __shfl_sync(~0u, place, n, OCTETS);
+                const bool is_real = own != NO_OCTET && octet < octets;
+                const u32 to = slot(block + piece, lane / OCTETS, lane % OCTETS, n * AT_ONCE, 0);
+                copy_or_clear_async<OCTET>(to, advanced<OCTET>(data + octet * OCTET, own), is_real);
             }
         }
         commit_copies();
     }
 
-    // It takes values 2 * (lane % 4) and the next of each 8, and of those every eighth octet.
-    METHOD void fetch_values(const u8* data, u32 place, u32 octets) const {
-        const u32 lane = gral_thread() % GRAL_WARP;
-        GRAL_UNROLL for (u32 n = 0; n < KEYS / 4; n++) {
-            const u32 own = gral_shuffle(place, n / 2 * 8 + 2 * (lane % 4) + n % 2), real = own == NO_OCTET ? 0 : octets;
-            const u8* row = data + lane / 4 * OCTET + (u64)(real ? own : 0) * OCTET;
-            GRAL_UNROLL for (u32 i = 0; i < WIDTH / 64; i++) {
-                copy_or_clear_async<OCTET>(slot(0, n * WIDTH / 64 + i), row + 8 * i * OCTET, 8 * i + lane / 4 < real);
-            }
-        }
-        commit_copies();
+    METHOD void await() const {
+        await_all_but_last_batch();
+        __syncwarp();
     }
 
+    // A lane takes key lane / 4 of each 8, and of that every fourth octet.
     // `queries` is the lane's first octet of the piece in its first row, and rows are `pitch` bytes apart.
     METHOD void score(u32 piece, const u8* queries, u32 pitch, Fragment (&scores)[KEYS / 8]) const {
         GRAL_UNROLL for (u32 i = 0; i < WIDTH / 32; i++) {
             const gral_chunk upper = gral_load_chunk(queries, 4 * i), lower = gral_load_chunk(queries + 8 * pitch, 4 * i);
             GRAL_UNROLL for (u32 n = 0; n < KEYS / 8; n++) {
-                const gral_chunk key = read(1 + piece, n * WIDTH / 32 + i);
+                const gral_chunk key = read(slot(1 + piece, fragment_row(0), gral_thread() % 4, 8 * n, 4 * i));
                 GRAL_UNROLL for (u32 word = 0; word < 4; word += 2) {
                     const u32 left[4] = {upper.words[word], lower.words[word], upper.words[word + 1], lower.words[word + 1]};
                     multiply<MMA_TYPE>(scores[n].values, left, key.words + word);
@@ -62,6 +67,7 @@ template <u32 WIDTH> struct InFlight {
         }
     }
 
+    // It takes values 2 * (lane % 4) and the next of each 8, and of those every eighth octet.
     // Column c of fragment 8 * i + j of the sums is column 8 * (8 * i + c) + j of the slab.
     METHOD void weigh(const Fragment (&weights)[KEYS / 8], Fragment (&sums)[WIDTH / 8]) const {
         GRAL_UNROLL for (u32 step = 0; step < KEYS / 16; step++) {
@@ -69,7 +75,7 @@ template <u32 WIDTH> struct InFlight {
             to_left_side<MMA_TYPE>(weights + 2 * step, left);
             GRAL_UNROLL for (u32 i = 0; i < WIDTH / 64; i++) {
                 gral_chunk four[4];
-                GRAL_UNROLL for (u32 n = 0; n < 4; n++) four[n] = read(0, (4 * step + n) * WIDTH / 64 + i);
+                GRAL_UNROLL for (u32 n = 0; n < 4; n++) four[n] = read(slot(0, fragment_column(0), fragment_row(0), 16 * step + n / 2 * 8 + n % 2, 8 * i));
                 GRAL_UNROLL for (u32 j = 0; j < 8; j++) {
                     const u32 right[2] = {pair_halves(four[0].words[j / 2], four[1].words[j / 2], j % 2),
                                           pair_halves(four[2].words[j / 2], four[3].words[j / 2], j % 2)};
@@ -80,13 +86,14 @@ template <u32 WIDTH> struct InFlight {
     }
 };
 
-// A warp takes a head: the tile's queries, and then the keys and values of the new tokens that the task reads. Tasks
+// A warp takes a head, the last warps first since they may have no keys: the tile's queries, and then the keys and values of the new tokens that the task reads. Tasks
 // that read the same token each write it, with the same bits.
-GRAL_FN void prepare_heads(const Tensors& t, const Attention& op, const Preparation& how, const Task& task, u8* queries,
-                           u32 pitch, float* factors) {
+GRAL_FN void prepare_heads(const Tensors& t, const Attention& op, const Preparation& how, const Task& task, u32 warp,
+                           u8* queries, u32 pitch, float* factors) {
     const Index first_new = GRAL_MAX(task.keys.begin, position_of(&task, 0)), kinds = how.v_in_k ? 1 : 2;
     const Index heads = task.rows + (op.appends ? kinds * GRAL_MAX(task.keys.end - first_new, 0) : 0);
-    GRAL_NO_UNROLL for (Index number = gral_thread() / GRAL_WARP; number < heads; number += gral_group_size() / GRAL_WARP) {
+    const Index warps = gral_group_size() / GRAL_WARP;
+    GRAL_NO_UNROLL for (Index number = warps - 1 - warp; number < heads; number += warps) {
         const Index later = number - task.rows;
         const u32 kind = later < 0 ? QUERY : how.v_in_k || later % 2 == 0 ? KEY : VALUE;
         Row row = row_of(&op, &task, number);
@@ -115,28 +122,30 @@ template <u32 WIDTH> GRAL_FN void decode(const Tensors& t, const Attention& op, 
     gral_barrier();
     GRAL_WAIT();
 
-    const Task task = find_task(&t, &op, &schedule, gral_group());
-    if (!task.parts) return;
-    const u8* values = t.v + task.column * SIZE;
-    const u32 key_octets = (u32)op.dim / 8, value_octets = columns_of(&op, &schedule, &task) / 8;
-    const InFlight<WIDTH> held = {shared + DECODE_ROWS * pitch + warp * (1 + pieces) * DECODE_BLOCK_BYTES + lane * 8 * SIZE};
-    auto place_of = [&](Index first) {
-        const Index key = first + lane % KEYS;
+    // The loop has no registers to spare for it.
+    __shared__ Task task;
+    const Task found = find_task(&t, &op, &schedule, gral_group());
+    if (!found.parts) return;
+    if (gral_thread() == 0) task = found;
+    const u8* values = t.v + found.column * SIZE;
+    const u32 key_octets = (u32)op.dim / 8, value_octets = columns_of(&op, &schedule, &found) / 8;
+    const InFlight<WIDTH> held = {shared_address(shared) + DECODE_ROWS * pitch + warp * (1 + pieces) * DECODE_BLOCK_BYTES};
+    auto places_of = [&](const Task& task, Index first) {
+        const Index key = first + held.own_key();
         return find_octets(t, op, task.sequence, task.kv_head, key, key < task.keys.end);
     };
-    Index first = task.keys.begin + warp * KEYS;
-    auto open = [&] {
-        const Places places = place_of(first);
-        held.fetch_keys(t.k, places.k, key_octets, pieces);
-        held.fetch_values(values, places.v, value_octets);
-    };
+    Index first = found.keys.begin + warp * KEYS;
     // A block with a new token must be read again, and then comes from the L2 cache.
     GRAL_NO_UNROLL for (u32 turn = 0;; turn++) {
-        if (first < task.keys.end) open();
+        if (first < found.keys.end) {
+            const Places places = places_of(found, first);
+            held.fetch(1, pieces, t.k, places.k, key_octets);
+            held.fetch(0, 1, values, places.v, value_octets);
+        }
         if (turn) break;
-        prepare_heads(t, op, how, task, shared, pitch, factors);
+        prepare_heads(t, op, how, found, warp, shared, pitch, factors);
         gral_barrier();
-        if (!op.appends || first + (Index)KEYS <= position_of(&task, 0)) break;
+        if (!op.appends || first + (Index)KEYS <= position_of(&found, 0)) break;
         await_copies();
     }
 
@@ -145,21 +154,21 @@ template <u32 WIDTH> GRAL_FN void decode(const Tensors& t, const Attention& op, 
     FOR_EACH_OWN_ROW running.factors[own] = factors[GRAL_MIN((Index)fragment_row(own), task.rows - 1)];
     Fragment sums[WIDTH / 8] = {};
     GRAL_NO_UNROLL for (; first < task.keys.end; first += warps * KEYS) {
-        const Places next = place_of(first + warps * KEYS);
+        const Places next = places_of(task, first + warps * KEYS);
         Fragment scores[KEYS / 8] = {};
-        await_all_but_last_batch();
+        held.await();
         GRAL_NO_UNROLL for (u32 piece = 0; piece < pieces; piece++) {
             held.score(piece, shared + lane / 4 * pitch + 2 * WIDTH * piece + 16 * (lane % 4), pitch, scores);
         }
         const bool is_last = first + (Index)(warps * KEYS) >= task.keys.end;
         if (is_last) commit_copies();
-        else held.fetch_keys(t.k, next.k, key_octets, pieces);
+        else held.fetch(1, pieces, t.k, next.k, key_octets);
         float fades[FRAGMENT_ROWS];
         running.add<true>(t, op, task, 0, first, scores, fades);
         fade_sums(sums, fades);
-        await_all_but_last_batch();
+        held.await();
         held.weigh(scores, sums);
-        if (!is_last) held.fetch_values(values, next.v, value_octets);
+        if (!is_last) held.fetch(0, 1, values, next.v, value_octets);
     }
 
     gral_barrier();

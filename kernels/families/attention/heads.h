@@ -3,6 +3,14 @@
 #include "kv_cache.h"
 #include "range.h"
 
+#ifdef CACHE
+#define cache_type(op) CACHE
+#define prepared_type(how) MMA_TYPE
+#else
+#define cache_type(op) (op)->cache.dtype
+#define prepared_type(how) (how)->prepared_type
+#endif
+
 enum { QUERY, KEY, VALUE };
 
 typedef struct {
@@ -16,56 +24,59 @@ typedef struct {
 // `token` counts along that axis of q. A query's `to` is for the caller to fill in.
 GRAL_FN Head find_head(const Tensors* t, const Attention* op, const Preparation* how, u32 kind, Index sequence, Index token,
                        Index head, Index position) {
-    Head found = {kind, sequence, position, kind == QUERY ? t->q : kind == KEY ? t->new_k : t->new_v, 0};
-    u64 of_query = offset_of(op->q, (u64)sequence, (u64)token, (u64)head);
-    u64 of_key = offset_of(how->new_k, (u64)sequence, (u64)token, (u64)head);
-    u64 of_value = offset_of(how->new_v, (u64)sequence, (u64)token, (u64)head);
-    found.from += (kind == QUERY ? of_query : kind == KEY ? of_key : of_value) * GRAL_SIZE(op->q_type);
-    if (kind == QUERY) return found;
+    Head found = {kind, sequence, position, 0, 0};
+    u32 given_size = op->q_type == GRAL_F32 ? 4 : 2;
+    if (kind == QUERY) {
+        found.from = t->q + offset_of(op->q, sequence, token, head) * given_size;
+        return found;
+    }
+    if (kind == KEY) found.from = t->new_k + offset_of(how->new_k, sequence, token, head) * given_size;
+    else found.from = t->new_v + offset_of(how->new_v, sequence, token, head) * given_size;
     KeyPlace place = find_key(t, op, sequence, head, position, position >= 0);
-    u32 size = GRAL_SIZE(op->cache.dtype);
+    u32 size = GRAL_SIZE(cache_type(op));
     if (place.k != NOWHERE) found.to = kind == KEY ? t->k + place.k * size : t->v + place.v * size;
     return found;
 }
 
-// A thread takes four columns at a time, `width` apart, so that their loads overlap.
+// A thread takes two pairs at a time, so that their loads overlap. Those that do not turn are of neighbours.
 #define FOR_EACH_COLUMN GRAL_UNROLL for (u32 i = 0; i < 4; i++)
-#define COLUMN (first + (Index)(i * width))
+#define PAIR (first + (Index)(i / 2 * width))
 
-GRAL_FN void load_columns(const GRAL_GLOBAL u8* data, u32 type, const Index* columns, Index dim, float* values) {
+typedef struct {
+    Index columns[4];
+    float values[4];
+} Pairs;
+
+GRAL_FN Pairs load_pairs(const GRAL_GLOBAL u8* data, u32 type, Index turning, u32 adjacent, Index first, u32 width, Index dim) {
+    Pairs pairs;
     u32 bits[4];
-    LOAD_EACH(4, bits, data, type == GRAL_F32 ? 4 : 2, (u64)columns[i], columns[i] < dim)
-    DECODE_EACH(4, values, bits, type)
+    FOR_EACH_COLUMN pairs.columns[i] = adjacent || PAIR >= turning ? 2 * PAIR + (Index)(i % 2) : PAIR + (i % 2 ? turning : 0);
+    LOAD_EACH(4, bits, data, type == GRAL_F32 ? 4 : 2, (Unsigned)pairs.columns[i], pairs.columns[i] < dim)
+    DECODE_EACH(4, pairs.values, bits, type)
+    return pairs;
 }
 
 // `norm` is what the head's RMS norm multiplies it by.
-GRAL_FN void load_turned(const Tensors* t, const Attention* op, const Preparation* how, Head head, Index first, u32 width,
-                         Index dim, float norm, float* values) {
-    Index turning = head.kind == VALUE ? 0 : (Index)how->turning, own[4], partners[4];
+GRAL_FN Pairs load_turned(const Tensors* t, const Attention* op, const Preparation* how, Head head, Index first, u32 width,
+                          Index dim, float norm) {
+    Index turning = head.kind == VALUE ? 0 : (Index)how->turning;
     u32 has_row = (u64)head.position < how->table_rows;
-    float others[4], cosines[4], sines[4];
-    FOR_EACH_COLUMN {
-        u32 is_second = how->adjacent ? COLUMN % 2 : COLUMN >= turning, turns = COLUMN < 2 * turning;
-        Index distance = how->adjacent ? 1 : turning, pair = how->adjacent ? COLUMN / 2 : COLUMN - (is_second ? turning : 0);
-        own[i] = COLUMN, partners[i] = !turns ? dim : is_second ? COLUMN - distance : COLUMN + distance;
-        cosines[i] = turns && has_row ? t->cosines[(u64)head.position * how->cos_stride + (u64)pair] : turns ? 0.0f : 1.0f;
-        sines[i] = turns && has_row ? t->sines[(u64)head.position * how->sin_stride + (u64)pair] : 0.0f;
-    }
-    u32 bits[4], other_bits[4], size = op->q_type == GRAL_F32 ? 4 : 2;
-    LOAD_EACH(4, bits, head.from, size, (u64)own[i], own[i] < dim)
-    LOAD_EACH(4, other_bits, head.from, size, (u64)partners[i], partners[i] < dim)
-    DECODE_EACH(4, values, bits, op->q_type)
-    DECODE_EACH(4, others, other_bits, op->q_type)
+    const GRAL_GLOBAL float* cosines = t->cosines + (has_row ? (Unsigned)head.position * how->cos_stride : 0);
+    const GRAL_GLOBAL float* sines = t->sines + (has_row ? (Unsigned)head.position * how->sin_stride : 0);
+    float angles[4];
+    FOR_EACH_COLUMN angles[i] = has_row && PAIR < turning ? (i % 2 ? sines : cosines)[(Unsigned)PAIR] : 0.0f;
+    Pairs pairs = load_pairs(head.from, op->q_type, turning, how->adjacent, first, width, dim);
     if (t->weight_q && head.kind != VALUE) {
-        float weights[4], other_weights[4];
-        load_columns(head.kind == QUERY ? t->weight_q : t->weight_k, op->q_type, own, dim, weights);
-        load_columns(head.kind == QUERY ? t->weight_q : t->weight_k, op->q_type, partners, dim, other_weights);
-        FOR_EACH_COLUMN values[i] = values[i] * norm * weights[i], others[i] = others[i] * norm * other_weights[i];
+        const GRAL_GLOBAL u8* weight = head.kind == QUERY ? t->weight_q : t->weight_k;
+        Pairs weights = load_pairs(weight, op->q_type, turning, how->adjacent, first, width, dim);
+        FOR_EACH_COLUMN pairs.values[i] = pairs.values[i] * norm * weights.values[i];
     }
-    FOR_EACH_COLUMN {
-        if (partners[i] < dim) values[i] = values[i] * cosines[i] + (partners[i] < own[i] ? others[i] : -others[i]) * sines[i];
+    GRAL_UNROLL for (u32 i = 0; i < 4; i += 2) {
+        float x = pairs.values[i], y = pairs.values[i + 1];
+        if (PAIR < turning) pairs.values[i] = x * angles[i] - y * angles[i + 1], pairs.values[i + 1] = y * angles[i] + x * angles[i + 1];
     }
     if (turning && !has_row) report(t, (u64)head.sequence);
+    return pairs;
 }
 
 // A team of `width` threads writes a head. For a query it gives what the scores must then be multiplied by: one that
@@ -74,41 +85,40 @@ GRAL_FN void load_turned(const Tensors* t, const Attention* op, const Preparatio
 GRAL_FN float prepare_head(const Tensors* t, const Attention* op, const Preparation* how, Head head, u32 width,
                            GRAL_LOCAL u64* scratch) {
     Index dim = !head.to ? 0 : (Index)(head.kind == VALUE ? op->v_dim : op->dim), lane = gral_thread() & (width - 1);
-    Index step = 4 * (Index)width;
-    float values[4], squares = 0, largest = 0, norm = 1;
-    GRAL_NO_UNROLL for (Index first = lane; t->weight_q && first < dim; first += step) {
-        Index columns[4];
-        FOR_EACH_COLUMN columns[i] = COLUMN;
-        load_columns(head.from, op->q_type, columns, dim, values);
-        FOR_EACH_COLUMN squares += values[i] * values[i];
+    Index step = 2 * (Index)width;
+    float squares = 0, largest = 0, norm = 1;
+    GRAL_NO_UNROLL for (Index first = lane; t->weight_q && 2 * first < dim; first += step) {
+        Pairs pairs = load_pairs(head.from, op->q_type, 0, 1, first, width, dim);
+        FOR_EACH_COLUMN squares += pairs.values[i] * pairs.values[i];
     }
     // Without shuffles the device may be a CPU, whose compiler would copy all that follows a barrier under a condition.
     if (t->weight_q || !GRAL_HAS_SHUFFLES) norm = rsqrtf(gral_team_sum(squares, width, scratch) / (float)op->dim + how->eps);
 
-    u32 narrows = how->prepared_type != GRAL_F32 && how->prepared_type != op->q_type;
-    // The last columns stay in registers, so most heads are read once.
+    u32 narrows = prepared_type(how) != GRAL_F32 && prepared_type(how) != op->q_type;
+    // The last pairs stay in registers, so most heads are read once.
+    Pairs pairs;
     Index first = lane;
-    GRAL_NO_UNROLL for (; first < dim; first += step) {
-        load_turned(t, op, how, head, first, width, dim, norm, values);
-        FOR_EACH_COLUMN largest = fmaxf(largest, fabsf(values[i]));
-        if (first + step >= dim) break;
+    GRAL_NO_UNROLL for (; 2 * first < dim; first += step) {
+        pairs = load_turned(t, op, how, head, first, width, dim, norm);
+        FOR_EACH_COLUMN largest = fmaxf(largest, fabsf(pairs.values[i]));
+        if (2 * (first + step) >= dim) break;
     }
     Range range = {1.0f, 1.0f};
     if (narrows || !GRAL_HAS_SHUFFLES) largest = gral_team_max(largest, width, scratch);
-    if (narrows) range = range_for(largest, how->prepared_type);
+    if (narrows) range = range_for(largest, prepared_type(how));
 
-    u32 type = head.kind == QUERY ? how->prepared_type : op->cache.dtype;
+    u32 type = head.kind == QUERY ? prepared_type(how) : cache_type(op);
     float divisor = head.kind == KEY ? op->cache.k_scale : op->cache.v_scale;
-    GRAL_NO_UNROLL while (first < dim) {
+    GRAL_NO_UNROLL while (2 * first < dim) {
         u32 bits[4];
-        if (head.kind == QUERY) FOR_EACH_COLUMN values[i] *= op->sign * range.shrink;
+        if (head.kind == QUERY) FOR_EACH_COLUMN pairs.values[i] *= op->sign * range.shrink;
         if (type == GRAL_F8E4M3) {
-            FOR_EACH_COLUMN bits[i] = float_to_fp8(values[i] / divisor);
-        } else ENCODE_EACH(4, bits, values, type)
-        STORE_EACH(4, bits, head.to, GRAL_SIZE(type), (u64)COLUMN, COLUMN < dim)
+            FOR_EACH_COLUMN bits[i] = float_to_fp8(pairs.values[i] / divisor);
+        } else ENCODE_EACH(4, bits, pairs.values, type)
+        STORE_EACH(4, bits, head.to, GRAL_SIZE(type), (Unsigned)pairs.columns[i], pairs.columns[i] < dim)
         if (first < step) break;
         first -= step;
-        load_turned(t, op, how, head, first, width, dim, norm, values);
+        pairs = load_turned(t, op, how, head, first, width, dim, norm);
     }
     return fminf(fmaxf(op->factor * range.grow, 1e-37f), 1e38f);
 }

@@ -6,13 +6,15 @@
 // Counts of tokens, keys and groups. The planner gives the kernels for one type of CACHE only what fits 30 bits.
 #ifdef CACHE
 typedef i32 Index;
+typedef u32 Unsigned;
 #define quotient(dividend, divisor) ((Index)gral_divide_small((u32)(dividend), divisor))
 #else
 typedef i64 Index;
+typedef u64 Unsigned;
 #define quotient(dividend, divisor) ((Index)gral_divide((u64)(dividend), divisor))
 #endif
 
-GRAL_FN u64 offset_of(HeadStrides strides, u64 batch, u64 token, u64 head) {
+GRAL_FN u64 offset_of(HeadStrides strides, Unsigned batch, Unsigned token, Unsigned head) {
     return batch * strides.batch + token * strides.token + head * strides.head;
 }
 
@@ -41,7 +43,7 @@ GRAL_FN u64 find_page(const Tensors* t, const Attention* op, Index sequence, Ind
     if (!t->table) return (u64)sequence;
     Index entry = quotient(*key, op->cache.page_size);
     *key -= entry * (Index)op->cache.page_size.value;
-    u64 at = (u64)sequence * op->cache.table_batch + (u64)entry * op->cache.table_entry;
+    u64 at = (Unsigned)sequence * op->cache.table_batch + (Unsigned)entry * op->cache.table_entry;
     u64 page = (u64)gral_load_integer(t->table, at, op->cache.table_type);
     if (page < op->cache.pages) return page;
     report(t, (u64)sequence);
@@ -53,8 +55,8 @@ GRAL_FN KeyPlace find_key(const Tensors* t, const Attention* op, Index sequence,
     KeyPlace place = {NOWHERE, NOWHERE};
     u64 page = is_wanted ? find_page(t, op, sequence, &key) : NOWHERE;
     if (page == NOWHERE) return place;
-    place.k = offset_of(op->cache.k, page, (u64)key, (u64)kv_head);
-    place.v = offset_of(op->cache.v, page, (u64)key, (u64)kv_head);
+    place.k = offset_of(op->cache.k, (Unsigned)page, key, kv_head);
+    place.v = offset_of(op->cache.v, (Unsigned)page, key, kv_head);
     return place;
 }
 

@@ -26,7 +26,7 @@ GRAL_FN float soft_cap(float score, float cap) {
 }
 
 GRAL_FN float mask_of(const Tensors* t, const Attention* op, Index sequence, Index token, Index head, Index key) {
-    u64 at = offset_of(op->mask, (u64)sequence, (u64)token, (u64)head) + (u64)key * op->mask_key;
+    u64 at = offset_of(op->mask, sequence, token, head) + (Unsigned)key * op->mask_key;
     return gral_load(t->mask, at, op->mask_type);
 }
 
@@ -40,6 +40,6 @@ GRAL_FN Closing close_row(const Tensors* t, const Attention* op, Index head, flo
     float sink = t->sinks ? t->sinks[head] : -GRAL_INFINITY;
     if (total == 0) top = LOWEST;
     float highest = fmaxf(top, sink), fade = fast_exp(top - highest), all = total * fade + fast_exp(sink - highest);
-    Closing closing = {total == 0 ? 0.0f : op->cache.v_scale * fade / all, highest + logf(all)};
+    Closing closing = {total == 0 ? 0.0f : op->cache.v_scale * gral_fast_divide(fade, all), t->lse ? highest + logf(all) : 0.0f};
     return closing;
 }

@@ -20,11 +20,11 @@ template <u32 ROWS, u32 WIDTH, u32 TYPE> GRAL_FN void stage_block(u8* block, con
     gral_chunk narrow[ROWS / 16][WIDTH / PANEL];
     GRAL_UNROLL for (u32 i = 0; i < ROWS / 16; i++) {
         const u32 found = __shfl_sync(~0u, place, i, 8);
-        const u8* row = data + (u64)(found == NO_OCTET ? 0 : found) * (8 * GRAL_SIZE(TYPE));
+        const u8* row = advanced<8 * GRAL_SIZE(TYPE)>(data, found);
         GRAL_UNROLL for (u32 panel = 0; panel < WIDTH / PANEL; panel++) {
             const bool is_real = found != NO_OCTET && 8 * panel + own < octets;
             if (TYPE == GRAL_F8E4M3) narrow[i][panel] = is_real ? load_quad(row, 8 * panel, 2) : zero_chunk();
-            else copy_or_clear_async<16>(block + staged_at(ROWS, 16 * i, 8 * panel), row + 128 * panel, is_real);
+            else copy_or_clear_async<16>(shared_address(block) + staged_at(ROWS, 16 * i, 8 * panel), row + 128 * panel, is_real);
         }
     }
     GRAL_UNROLL for (u32 i = 0; TYPE == GRAL_F8E4M3 && i < ROWS / 16 * (WIDTH / PANEL); i++) {

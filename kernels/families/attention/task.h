@@ -29,8 +29,7 @@ GRAL_FN Row row_of(const Attention* op, const Task* task, Index row) {
 }
 
 #define position_of(task, token) ((task)->length - (task)->tokens + (token))
-#define offset_of_row(strides, task, row) \
-    offset_of(strides, (u64)(task)->sequence, (u64)((task)->start + (row).token), (u64)(row).head)
+#define offset_of_row(strides, task, row) offset_of(strides, (task)->sequence, (task)->start + (row).token, (row).head)
 
 // Its place in `lse` and `factors`.
 GRAL_FN u64 number_of_row(const Attention* op, const Task* task, Row row) {

@@ -107,9 +107,10 @@ GRAL_FN void prepare_heads(const Tensors& t, const Attention& op, const Preparat
 
 template <u32 WIDTH> GRAL_FN void decode(const Tensors& t, const Attention& op, const Preparation& how, const Schedule& schedule) {
     GRAL_LAUNCH_DEPENDENTS();
-    constexpr u32 KEYS = InFlight<WIDTH>::KEYS, SIZE = GRAL_SIZE(CACHE), PARTIAL = WIDTH + PARTIAL_EXTRAS;
+    constexpr u32 KEYS = InFlight<WIDTH>::KEYS, SIZE = GRAL_SIZE(CACHE), PARTIAL = WIDTH + 4, RESULT = DECODE_ROWS * PARTIAL;
     // It holds the queries and each warp's blocks, and later each warp's results.
     GRAL_DYNAMIC_SHARED(u8, shared);
+    static_assert(DECODE_WARPS * RESULT * 4 <= DECODE_ROWS * 2 * WIDTH + DECODE_WARPS * 2 * DECODE_BLOCK_BYTES, "they must fit");
     GRAL_SHARED(float, factors, DECODE_ROWS);
     GRAL_SHARED(u32, arrival, 1);
     const u32 lane = gral_thread() % GRAL_WARP, warps = gral_group_size() / GRAL_WARP;
@@ -177,14 +178,17 @@ template <u32 WIDTH> GRAL_FN void decode(const Tensors& t, const Attention& op, 
     FOR_EACH_OWN_ROW {
         const Partial result = running.result(t, op, own);
         if ((Index)fragment_row(own) >= task.rows || warp >= busy) continue;
-        float* partial = partials + (fragment_row(own) * warps + warp) * PARTIAL;
-        FOR_EACH_OWN_VALUE(WIDTH / 8) partial[8 * (n / 8 * 8 + fragment_column(i)) + n % 8] = sums[n].at(own, i);
+        float* partial = partials + warp * RESULT + fragment_row(own) * PARTIAL;
+        GRAL_UNROLL for (u32 n = 0; n < WIDTH / 8; n += 4) GRAL_UNROLL for (u32 i = 0; i < FRAGMENT_COLUMNS; i++) {
+            const float four[4] = {sums[n].at(own, i), sums[n + 1].at(own, i), sums[n + 2].at(own, i), sums[n + 3].at(own, i)};
+            gral_store_chunk((u8*)(partial + 8 * (n / 8 * 8 + fragment_column(i)) + n % 8), 0, gral_pack(four, GRAL_F32));
+        }
         if (fragment_column(0) == 0) partial[WIDTH] = result.top, partial[WIDTH + 1] = result.total;
     }
     gral_barrier();
     constexpr u32 ACROSS = WIDTH / PARTIAL_COLUMNS;
     GRAL_NO_UNROLL for (u32 item = gral_thread(); item < task.rows * ACROSS; item += gral_group_size()) {
-        const Partial merged = merge_partials(partials + item / ACROSS * warps * PARTIAL, busy, PARTIAL, WIDTH, item % ACROSS);
+        const Partial merged = merge_partials(partials + item / ACROSS * PARTIAL, busy, RESULT, WIDTH, item % ACROSS);
         emit(&t, &op, &schedule, &task, item / ACROSS, item % ACROSS, ACROSS, merged, task.parts == 1);
     }
     if (task.parts == 1) return;

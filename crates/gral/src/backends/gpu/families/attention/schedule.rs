@@ -156,8 +156,7 @@ impl Sizes<'_> {
         let pieces = dim.div_ceil(slab);
         let (query_bytes, block_bytes) =
             (DECODE_ROWS * (2 * pieces * slab + DECODE_PADDING), (1 + pieces) * DECODE_BLOCK_BYTES);
-        let result_bytes = self.rows.min(DECODE_ROWS) * (slab + PARTIAL_EXTRAS) * size_of::<f32>();
-        let shared_bytes = |warps: usize| (query_bytes + warps * block_bytes).max(warps * result_bytes);
+        let shared_bytes = |warps: usize| query_bytes + warps * block_bytes;
         // The kernel and the driver each take a little shared memory of their own.
         let fit = |sharers: usize, warps: usize| sharers * (shared_bytes(warps) + 2048) <= self.card.max_shared_bytes;
         // A multiprocessor holds about as many warps in groups of any size. Large groups need the fewest parts.

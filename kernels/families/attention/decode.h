@@ -3,8 +3,8 @@
 //
 // The cache's bytes bound it. So each warp has keys of its own, and asks for the next as soon as it has used them. The
 // order of a sum is free, and so is that of the output's columns: a lane hands whole octets to the tensor cores, and q
-// and the results are arranged to match. The warps merge their results in shared memory, and the last group of a tile to
-// finish merges the parts.
+// and the results are arranged to match. The warps merge their results in shared memory, and the last group of a tile
+// to finish merges the parts.
 
 #include "async_copy.h"
 #include "heads.h"
@@ -19,7 +19,9 @@ template <u32 WIDTH> struct InFlight {
     u32 blocks;
 
     // A key's octets are permuted, so that four keys in a row, or every other of eight, lie in different banks.
-    METHOD static u32 permuted(u32 key, u32 octet) { return (octet ^ (key / 2 ^ key * 2) % 4 * (32 / OCTET) % OCTETS) * OCTET; }
+    METHOD static u32 permuted(u32 key, u32 octet) {
+        return (octet ^ (key / 2 ^ key * 2) % 4 * (32 / OCTET) % OCTETS) * OCTET;
+    }
 
     // The key and the octet each come in a part that is the lane's own and a constant one, with no bit in common.
     METHOD u32 slot(u32 block, u32 own_key, u32 own_octet, u32 key, u32 octet) const {
@@ -27,12 +29,17 @@ template <u32 WIDTH> struct InFlight {
         return blocks + block * DECODE_BLOCK_BYTES + (own ^ permuted(key, octet)) + key * OCTETS * OCTET;
     }
 
-    METHOD static gral_chunk read(u32 slot) { return widen_octet(load_quad((const u8*)__cvta_shared_to_generic(slot), 0, OCTET / 4)); }
+    METHOD static gral_chunk read(u32 slot) {
+        return widen_octet(load_quad((const u8*)__cvta_shared_to_generic(slot), 0, OCTET / 4));
+    }
 
     // The key whose place a lane must find, for itself and for the neighbours that it copies with.
-    METHOD static u32 own_key() { return (gral_thread() % OCTETS * AT_ONCE + gral_thread() % GRAL_WARP / OCTETS) % KEYS; }
+    METHOD static u32 own_key() {
+        return (gral_thread() % OCTETS * AT_ONCE + gral_thread() % GRAL_WARP / OCTETS) % KEYS;
+    }
 
-    // Fills `count` blocks from rows of `octets`. Neighbouring lanes copy neighbouring octets: other orders halve the rate.
+    // Fills `count` blocks from rows of `octets`. Neighbouring lanes copy neighbouring octets: other orders halve the
+    // rate.
     METHOD void fetch(u32 block, u32 count, const u8* data, u32 place, u32 octets) const {
         const u32 lane = gral_thread() % GRAL_WARP;
         __syncwarp();
@@ -56,11 +63,13 @@ template <u32 WIDTH> struct InFlight {
     // `queries` is the lane's first octet of the piece in its first row, and rows are `pitch` bytes apart.
     METHOD void score(u32 piece, const u8* queries, u32 pitch, Fragment (&scores)[KEYS / 8]) const {
         GRAL_UNROLL for (u32 i = 0; i < WIDTH / 32; i++) {
-            const gral_chunk upper = gral_load_chunk(queries, 4 * i), lower = gral_load_chunk(queries + 8 * pitch, 4 * i);
+            const gral_chunk upper = gral_load_chunk(queries, 4 * i);
+            const gral_chunk lower = gral_load_chunk(queries + 8 * pitch, 4 * i);
             GRAL_UNROLL for (u32 n = 0; n < KEYS / 8; n++) {
                 const gral_chunk key = read(slot(1 + piece, fragment_row(0), gral_thread() % 4, 8 * n, 4 * i));
                 GRAL_UNROLL for (u32 word = 0; word < 4; word += 2) {
-                    const u32 left[4] = {upper.words[word], lower.words[word], upper.words[word + 1], lower.words[word + 1]};
+                    const u32 *above = upper.words + word, *below = lower.words + word;
+                    const u32 left[4] = {above[0], below[0], above[1], below[1]};
                     multiply<MMA_TYPE>(scores[n].values, left, key.words + word);
                 }
             }
@@ -75,7 +84,9 @@ template <u32 WIDTH> struct InFlight {
             to_left_side<MMA_TYPE>(weights + 2 * step, left);
             GRAL_UNROLL for (u32 i = 0; i < WIDTH / 64; i++) {
                 gral_chunk four[4];
-                GRAL_UNROLL for (u32 n = 0; n < 4; n++) four[n] = read(slot(0, fragment_column(0), fragment_row(0), 16 * step + n / 2 * 8 + n % 2, 8 * i));
+                GRAL_UNROLL for (u32 n = 0; n < 4; n++) {
+                    four[n] = read(slot(0, fragment_column(0), fragment_row(0), 16 * step + n / 2 * 8 + n % 2, 8 * i));
+                }
                 GRAL_UNROLL for (u32 j = 0; j < 8; j++) {
                     const u32 right[2] = {pair_halves(four[0].words[j / 2], four[1].words[j / 2], j % 2),
                                           pair_halves(four[2].words[j / 2], four[3].words[j / 2], j % 2)};
@@ -86,8 +97,8 @@ template <u32 WIDTH> struct InFlight {
     }
 };
 
-// A warp takes a head, the last warps first since they may have no keys: the tile's queries, and then the keys and values of the new tokens that the task reads. Tasks
-// that read the same token each write it, with the same bits.
+// A warp takes a head, the last warps first since they may have no keys: the tile's queries, and then the keys and
+// values of the new tokens that the task reads. Tasks that read the same token each write it, with the same bits.
 GRAL_FN void prepare_heads(const Tensors& t, const Attention& op, const Preparation& how, const Task& task, u32 warp,
                            u8* queries, u32 pitch, float* factors) {
     const Index first_new = GRAL_MAX(task.keys.begin, position_of(&task, 0)), kinds = how.v_in_k ? 1 : 2;
@@ -98,19 +109,23 @@ GRAL_FN void prepare_heads(const Tensors& t, const Attention& op, const Preparat
         const u32 kind = later < 0 ? QUERY : how.v_in_k || later % 2 == 0 ? KEY : VALUE;
         Row row = row_of(&op, &task, number);
         if (kind != QUERY) row = {first_new + (how.v_in_k ? later : later / 2) - position_of(&task, 0), task.kv_head};
-        Head head = find_head(&t, &op, &how, kind, task.sequence, task.start + row.token, row.head, position_of(&task, row.token));
+        Head head = find_head(&t, &op, &how, kind, task.sequence, task.start + row.token, row.head,
+                              position_of(&task, row.token));
         if (kind == QUERY) head.to = queries + number * pitch;
         const float factor = prepare_head(&t, &op, &how, head, GRAL_WARP, 0);
         if (kind == QUERY && gral_thread() % GRAL_WARP == 0) factors[number] = factor;
     }
 }
 
-template <u32 WIDTH> GRAL_FN void decode(const Tensors& t, const Attention& op, const Preparation& how, const Schedule& schedule) {
+template <u32 WIDTH>
+GRAL_FN void decode(const Tensors& t, const Attention& op, const Preparation& how, const Schedule& schedule) {
     GRAL_LAUNCH_DEPENDENTS();
-    constexpr u32 KEYS = InFlight<WIDTH>::KEYS, SIZE = GRAL_SIZE(CACHE), PARTIAL = WIDTH + 4, RESULT = DECODE_ROWS * PARTIAL;
+    constexpr u32 KEYS = InFlight<WIDTH>::KEYS, SIZE = GRAL_SIZE(CACHE), PARTIAL = WIDTH + 4;
+    constexpr u32 RESULT = DECODE_ROWS * PARTIAL;
     // It holds the queries and each warp's blocks, and later each warp's results.
     GRAL_DYNAMIC_SHARED(u8, shared);
-    static_assert(DECODE_WARPS * RESULT * 4 <= DECODE_ROWS * 2 * WIDTH + DECODE_WARPS * 2 * DECODE_BLOCK_BYTES, "they must fit");
+    static_assert(DECODE_WARPS * RESULT * 4 <= DECODE_ROWS * 2 * WIDTH + DECODE_WARPS * 2 * DECODE_BLOCK_BYTES,
+                  "they must fit");
     GRAL_SHARED(float, factors, DECODE_ROWS);
     GRAL_SHARED(u32, arrival, 1);
     const u32 lane = gral_thread() % GRAL_WARP, warps = gral_group_size() / GRAL_WARP;
@@ -130,7 +145,8 @@ template <u32 WIDTH> GRAL_FN void decode(const Tensors& t, const Attention& op, 
     if (gral_thread() == 0) task = found;
     const u8* values = t.v + found.column * SIZE;
     const u32 key_octets = (u32)op.dim / 8, value_octets = columns_of(&op, &schedule, &found) / 8;
-    const InFlight<WIDTH> held = {shared_address(shared) + DECODE_ROWS * pitch + warp * (1 + pieces) * DECODE_BLOCK_BYTES};
+    const u32 blocks = shared_address(shared) + DECODE_ROWS * pitch;
+    const InFlight<WIDTH> held = {blocks + warp * (1 + pieces) * DECODE_BLOCK_BYTES};
     auto places_of = [&](const Task& task, Index first) {
         const Index key = first + held.own_key();
         return find_octets(t, op, task.sequence, task.kv_head, key, key < task.keys.end);
@@ -180,8 +196,10 @@ template <u32 WIDTH> GRAL_FN void decode(const Tensors& t, const Attention& op, 
         if ((Index)fragment_row(own) >= task.rows || warp >= busy) continue;
         float* partial = partials + warp * RESULT + fragment_row(own) * PARTIAL;
         GRAL_UNROLL for (u32 n = 0; n < WIDTH / 8; n += 4) GRAL_UNROLL for (u32 i = 0; i < FRAGMENT_COLUMNS; i++) {
-            const float four[4] = {sums[n].at(own, i), sums[n + 1].at(own, i), sums[n + 2].at(own, i), sums[n + 3].at(own, i)};
-            gral_store_chunk((u8*)(partial + 8 * (n / 8 * 8 + fragment_column(i)) + n % 8), 0, gral_pack(four, GRAL_F32));
+            float four[4];
+            GRAL_UNROLL for (u32 j = 0; j < 4; j++) four[j] = sums[n + j].at(own, i);
+            const u32 column = 8 * (n / 8 * 8 + fragment_column(i)) + n % 8;
+            gral_store_chunk((u8*)(partial + column), 0, gral_pack(four, GRAL_F32));
         }
         if (fragment_column(0) == 0) partial[WIDTH] = result.top, partial[WIDTH + 1] = result.total;
     }
@@ -208,9 +226,11 @@ template <u32 WIDTH> GRAL_FN void decode(const Tensors& t, const Attention& op, 
     merge_parts(&t, &op, &schedule, &task, WIDTH, 0, 1);
 }
 
-GRAL_KERNEL_RESIDENT(decode_64, 32 * DECODE_WARPS, 1)(const Tensors t, const Attention op, const Preparation how, const Schedule schedule) {
+GRAL_KERNEL_RESIDENT(decode_64, 32 * DECODE_WARPS, 1)(const Tensors t, const Attention op, const Preparation how,
+                                                      const Schedule schedule) {
     decode<64>(t, op, how, schedule);
 }
-GRAL_KERNEL_RESIDENT(decode_128, 32 * DECODE_WARPS, 1)(const Tensors t, const Attention op, const Preparation how, const Schedule schedule) {
+GRAL_KERNEL_RESIDENT(decode_128, 32 * DECODE_WARPS, 1)(const Tensors t, const Attention op, const Preparation how,
+                                                       const Schedule schedule) {
     decode<128>(t, op, how, schedule);
 }

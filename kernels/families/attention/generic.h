@@ -1,5 +1,5 @@
-// Attention of any head size, alignment and type, in f32, for tiles of ROWS rows. It serves OpenCL, AMD's cards, NVIDIA's
-// before 8.0, and f32 caches.
+// Attention of any head size, alignment and type, in f32, for tiles of ROWS rows. It serves OpenCL, AMD's cards,
+// NVIDIA's before 8.0, and f32 caches.
 //
 // A group goes through the keys a block at a time, with a running softmax. Each thread scores a key against the whole
 // tile, whose queries are in shared memory. Then each weighs a few columns of the values, for some of the block's keys.
@@ -30,7 +30,8 @@
     }
 #define LOAD_QUADS(count, values, data, offset, left)                                                          \
     if (!op->in_octets) {                                                                                      \
-        GRAL_UNROLL for (u32 i = 0; i < (count); i++) load_ragged(data, offset, left, op->cache.dtype, values + 4 * i); \
+        GRAL_UNROLL for (u32 i = 0; i < (count); i++)                                                          \
+            load_ragged(data, offset, left, op->cache.dtype, values + 4 * i);                                  \
     } else if (op->cache.dtype == GRAL_F32) LOAD_QUADS_OF(GRAL_F32, count, values, data, offset, left)          \
     else if (op->cache.dtype == GRAL_F16) LOAD_QUADS_OF(GRAL_F16, count, values, data, offset, left)            \
     else if (op->cache.dtype == GRAL_BF16) LOAD_QUADS_OF(GRAL_BF16, count, values, data, offset, left)          \
@@ -77,17 +78,22 @@ GRAL_FN void score_key(const Tensors* t, const Attention* op, u64 key, Index pie
 }
 
 // Adds every `step`-th value of the block from `first` on, times its weights, to the sums of four columns.
-GRAL_FN void weigh_values(const Tensors* t, const Attention* op, const GRAL_LOCAL KeyPlace* places, u32 first, u32 step, u32 count,
-                          Index column, const GRAL_LOCAL float* weights, float* sums) {
+GRAL_FN void weigh_values(const Tensors* t, const Attention* op, const GRAL_LOCAL KeyPlace* places, u32 first, u32 step,
+                          u32 count, Index column, const GRAL_LOCAL float* weights, float* sums) {
     GRAL_NO_UNROLL for (; first < count; first += VALUE_ROWS * step) {
         float values[4 * VALUE_ROWS], four[4];
         u64 starts[VALUE_ROWS];
-        GRAL_UNROLL for (u32 i = 0; i < VALUE_ROWS; i++) starts[i] = first + i * step < count ? places[first + i * step].v : NOWHERE;
-        LOAD_QUADS(VALUE_ROWS, values, t->v, starts[i] + (u64)column, starts[i] == NOWHERE ? 0 : (Index)op->v_dim - column)
+        GRAL_UNROLL for (u32 i = 0; i < VALUE_ROWS; i++) {
+            starts[i] = first + i * step < count ? places[first + i * step].v : NOWHERE;
+        }
+        LOAD_QUADS(VALUE_ROWS, values, t->v, starts[i] + (u64)column,
+                   starts[i] == NOWHERE ? 0 : (Index)op->v_dim - column)
         GRAL_UNROLL for (u32 key = 0; key < VALUE_ROWS && first + key * step < count; key++) {
             GRAL_UNROLL for (u32 row = 0; row < ROWS; row += 4) {
                 read_shared(weights + (first + key * step) * ROWS + row, four);
-                GRAL_UNROLL for (u32 i = 0; i < 16; i++) sums[4 * row + i] = fmaf(four[i / 4], values[4 * key + i % 4], sums[4 * row + i]);
+                GRAL_UNROLL for (u32 i = 0; i < 16; i++) {
+                    sums[4 * row + i] = fmaf(four[i / 4], values[4 * key + i % 4], sums[4 * row + i]);
+                }
             }
         }
     }
@@ -168,7 +174,9 @@ GRAL_KERNEL(attention, GENERIC_GROUP)
         SHARE_OUT(slot, BLOCK) {
             float top = LOWEST, total = 0;
             for (u32 other = slot % ROWS; other < BLOCK; other += ROWS) top = fmaxf(top, highest[other]);
-            for (u32 item = slot; item < BLOCK * ROWS; item += BLOCK) total += weights[item] = fast_exp(weights[item] - top);
+            for (u32 item = slot; item < BLOCK * ROWS; item += BLOCK) {
+                total += weights[item] = fast_exp(weights[item] - top);
+            }
             float fade = fast_exp(tops[slot] - top);
             tops[slot] = top, totals[slot] = totals[slot] * fade + total;
             if (slot < ROWS) facts[slot].fade = fade;
@@ -192,7 +200,9 @@ GRAL_KERNEL(attention, GENERIC_GROUP)
                 FOR_EACH_SUM(i) result.sums[i] += weights[(item / across * PARTIAL_COLUMNS + i) * BLOCK + thread];
             }
             for (u32 slot = row; slot < BLOCK; slot += ROWS) result.total += totals[slot];
-            if (row < task.rows) emit(&t, &op, &schedule, &task, row, own * PARTIAL_COLUMNS, 1, result, task.parts == 1);
+            if (row < task.rows) {
+                emit(&t, &op, &schedule, &task, row, own * PARTIAL_COLUMNS, 1, result, task.parts == 1);
+            }
         }
     }
 }

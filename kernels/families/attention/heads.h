@@ -22,8 +22,8 @@ typedef struct {
 } Head;
 
 // `token` counts along that axis of q. A query's `to` is for the caller to fill in.
-GRAL_FN Head find_head(const Tensors* t, const Attention* op, const Preparation* how, u32 kind, Index sequence, Index token,
-                       Index head, Index position) {
+GRAL_FN Head find_head(const Tensors* t, const Attention* op, const Preparation* how, u32 kind, Index sequence,
+                       Index token, Index head, Index position) {
     Head found = {kind, sequence, position, 0, 0};
     u32 given_size = op->q_type == GRAL_F32 ? 4 : 2;
     if (kind == QUERY) {
@@ -47,18 +47,21 @@ typedef struct {
     float values[4];
 } Pairs;
 
-GRAL_FN Pairs load_pairs(const GRAL_GLOBAL u8* data, u32 type, Index turning, u32 adjacent, Index first, u32 width, Index dim) {
+GRAL_FN Pairs load_pairs(const GRAL_GLOBAL u8* data, u32 type, Index turning, u32 adjacent, Index first, u32 width,
+                         Index dim) {
     Pairs pairs;
     u32 bits[4];
-    FOR_EACH_COLUMN pairs.columns[i] = adjacent || PAIR >= turning ? 2 * PAIR + (Index)(i % 2) : PAIR + (i % 2 ? turning : 0);
+    FOR_EACH_COLUMN {
+        pairs.columns[i] = adjacent || PAIR >= turning ? 2 * PAIR + (Index)(i % 2) : PAIR + (i % 2 ? turning : 0);
+    }
     LOAD_EACH(4, bits, data, type == GRAL_F32 ? 4 : 2, (Unsigned)pairs.columns[i], pairs.columns[i] < dim)
     DECODE_EACH(4, pairs.values, bits, type)
     return pairs;
 }
 
 // `norm` is what the head's RMS norm multiplies it by.
-GRAL_FN Pairs load_turned(const Tensors* t, const Attention* op, const Preparation* how, Head head, Index first, u32 width,
-                          Index dim, float norm) {
+GRAL_FN Pairs load_turned(const Tensors* t, const Attention* op, const Preparation* how, Head head, Index first,
+                          u32 width, Index dim, float norm) {
     Index turning = head.kind == VALUE ? 0 : (Index)how->turning;
     u32 has_row = (u64)head.position < how->table_rows;
     const GRAL_GLOBAL float* cosines = t->cosines + (has_row ? (Unsigned)head.position * how->cos_stride : 0);
@@ -73,7 +76,10 @@ GRAL_FN Pairs load_turned(const Tensors* t, const Attention* op, const Preparati
     }
     GRAL_UNROLL for (u32 i = 0; i < 4; i += 2) {
         float x = pairs.values[i], y = pairs.values[i + 1];
-        if (PAIR < turning) pairs.values[i] = x * angles[i] - y * angles[i + 1], pairs.values[i + 1] = y * angles[i] + x * angles[i + 1];
+        if (PAIR < turning) {
+            pairs.values[i] = x * angles[i] - y * angles[i + 1];
+            pairs.values[i + 1] = y * angles[i] + x * angles[i + 1];
+        }
     }
     if (turning && !has_row) report(t, (u64)head.sequence);
     return pairs;
@@ -92,7 +98,9 @@ GRAL_FN float prepare_head(const Tensors* t, const Attention* op, const Preparat
         FOR_EACH_COLUMN squares += pairs.values[i] * pairs.values[i];
     }
     // Without shuffles the device may be a CPU, whose compiler would copy all that follows a barrier under a condition.
-    if (t->weight_q || !GRAL_HAS_SHUFFLES) norm = rsqrtf(gral_team_sum(squares, width, scratch) / (float)op->dim + how->eps);
+    if (t->weight_q || !GRAL_HAS_SHUFFLES) {
+        norm = rsqrtf(gral_team_sum(squares, width, scratch) / (float)op->dim + how->eps);
+    }
 
     u32 narrows = prepared_type(how) != GRAL_F32 && prepared_type(how) != op->q_type;
     // The last pairs stay in registers, so most heads are read once.

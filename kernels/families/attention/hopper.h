@@ -1,9 +1,9 @@
 // Attention for many queries on Hopper's tensor cores, over a 16-bit cache of type CACHE, with no mask.
 //
 // One group stays on each multiprocessor and takes task after task. Its first warp group copies queries, keys and
-// values to shared memory, and runs ahead into the next task. The other two have half of the tile's rows each. They take
-// turns at the tensor cores, so that one's softmax runs during the other's products, and each scores a block of keys
-// while it still weighs the values of the block before. Tensor cores bound it.
+// values to shared memory, and runs ahead into the next task. The other two have half of the tile's rows each. They
+// take turns at the tensor cores, so that one's softmax runs during the other's products, and each scores a block of
+// keys while it still weighs the values of the block before. Tensor cores bound it.
 
 #include "mma/sm90a.h"
 #include "running.h"
@@ -33,7 +33,8 @@ template <u32 STAGES> struct Ring {
 // Shared memory holds so many tiles of queries, and STAGES blocks each of keys and of values.
 template <u32 WIDTH, u32 KEYS, u32 TILES, u32 STAGES> struct Hopper {
     static constexpr u32 TILE_BYTES = 2 * HOPPER_ROWS * WIDTH, BLOCK_BYTES = 2 * KEYS * WIDTH;
-    static_assert(ALIGNMENT + TILES * TILE_BYTES + 2 * STAGES * BLOCK_BYTES <= HOPPER_SHARED_BYTES, "the blocks must fit");
+    static_assert(ALIGNMENT + TILES * TILE_BYTES + 2 * STAGES * BLOCK_BYTES <= HOPPER_SHARED_BYTES,
+                  "the blocks must fit");
 
     struct Pipeline {
         Ring<TILES> queries;
@@ -103,7 +104,8 @@ template <u32 WIDTH, u32 KEYS, u32 TILES, u32 STAGES> struct Hopper {
         const u64 right = describe(keys(use), 0);
         begin_products();
         GRAL_UNROLL for (u32 step = 0; step < WIDTH / 16; step++) {
-            multiply_shared<CACHE>(scores, left + staged_at(HOPPER_ROWS, 0, 2 * step) / 16, right + staged_at(KEYS, 0, 2 * step) / 16, step > 0);
+            multiply_shared<CACHE>(scores, left + staged_at(HOPPER_ROWS, 0, 2 * step) / 16,
+                                   right + staged_at(KEYS, 0, 2 * step) / 16, step > 0);
         }
         commit_products();
     }
@@ -114,7 +116,8 @@ template <u32 WIDTH, u32 KEYS, u32 TILES, u32 STAGES> struct Hopper {
         begin_products();
         GRAL_UNROLL for (u32 step = 0; step < KEYS / 16; step++) {
             GRAL_UNROLL for (u32 column = 0; column < WIDTH; column += AT_ONCE) {
-                multiply_held<CACHE, AT_ONCE>(sums + column / 8, weights[step], right + staged_at(KEYS, 16 * step, column / 8) / 16);
+                multiply_held<CACHE, AT_ONCE>(sums + column / 8, weights[step],
+                                              right + staged_at(KEYS, 16 * step, column / 8) / 16);
             }
         }
         commit_products();
@@ -143,7 +146,9 @@ template <u32 WIDTH, u32 KEYS, u32 TILES, u32 STAGES> struct Hopper {
                 running.add<false>(t, op, task, first_row, first, scores, fades);
             };
             auto round_weights = [&] {
-                GRAL_UNROLL for (u32 step = 0; step < KEYS / 16; step++) to_left_side<CACHE>(scores + 2 * step, weights[step]);
+                GRAL_UNROLL for (u32 step = 0; step < KEYS / 16; step++) {
+                    to_left_side<CACHE>(scores + 2 * step, weights[step]);
+                }
             };
 
             pipeline.keys.await_full(blocks);

@@ -51,7 +51,8 @@ GRAL_FN u64 find_page(const Tensors* t, const Attention* op, Index sequence, Ind
 }
 
 // The page table is read only for a key that `is_wanted`.
-GRAL_FN KeyPlace find_key(const Tensors* t, const Attention* op, Index sequence, Index kv_head, Index key, u32 is_wanted) {
+GRAL_FN KeyPlace find_key(const Tensors* t, const Attention* op, Index sequence, Index kv_head, Index key,
+                          u32 is_wanted) {
     KeyPlace place = {NOWHERE, NOWHERE};
     u64 page = is_wanted ? find_page(t, op, sequence, &key) : NOWHERE;
     if (page == NOWHERE) return place;
@@ -76,7 +77,8 @@ struct Places {
 };
 
 // As `find_key`.
-GRAL_FN Places find_octets(const Tensors& t, const Attention& op, Index sequence, Index kv_head, Index key, bool is_wanted) {
+GRAL_FN Places find_octets(const Tensors& t, const Attention& op, Index sequence, Index kv_head, Index key,
+                           bool is_wanted) {
     const u64 page = is_wanted ? find_page(&t, &op, sequence, &key) : NOWHERE;
     if (page == NOWHERE) return {NO_OCTET, NO_OCTET};
     return {octet_at(op.cache.k, (u32)page, key, kv_head), octet_at(op.cache.v, (u32)page, key, kv_head)};

@@ -25,7 +25,8 @@ GRAL_FN u64 scan(u64 own, u32 is_max, u32 count, u64* all, GRAL_LOCAL u64* slots
 // A negative start becomes a huge one.
 #define start_of(number) ((u64)gral_load_integer(t->starts, (number) * op->start_stride, op->start_type))
 
-// Rows that belong to no sequence are zeros. If any start is out of range, all rows are, until attention writes its own.
+// Rows that belong to no sequence are zeros. If any start is out of range, all rows are, until attention writes its
+// own.
 GRAL_FN void fill_padding(const Tensors* t, const Attention* op, GRAL_LOCAL u64* scratch) {
     float own_is_bad = 0;
     for (u64 number = gral_thread(); t->starts && number < op->batch; number += gral_group_size()) {
@@ -33,9 +34,10 @@ GRAL_FN void fill_padding(const Tensors* t, const Attention* op, GRAL_LOCAL u64*
     }
     u32 is_bad = gral_group_max(own_is_bad, scratch) != 0;
     if (!t->starts) return;
-    u64 first = is_bad || !op->batch ? 0 : start_of(0), real = is_bad ? 0 : start_of(op->batch) - (op->batch ? first : start_of(0));
+    u64 first = is_bad ? 0 : start_of(0), real = is_bad ? 0 : start_of(op->batch) - first;
+    u64 padding = (op->tokens - real) * op->heads;
     u32 width = GRAL_MIN(gral_group_size(), 32u);
-    for (u64 row = gral_global_thread() / width; row < (op->tokens - real) * op->heads; row += gral_global_threads() / width) {
+    for (u64 row = gral_global_thread() / width; row < padding; row += gral_global_threads() / width) {
         u64 token = row / op->heads + (row / op->heads < first ? 0 : real), head = row % op->heads;
         for (u64 column = gral_thread() % width; column < op->v_dim; column += width) {
             gral_store(t->y, offset_of(op->y, 0, token, head) + column, op->y_type, 0.0f);
@@ -56,7 +58,9 @@ typedef struct {
 GRAL_FN void check_sequences(const Tensors* t, const Attention* op, Share share, GRAL_GLOBAL Sequence* sequences,
                              GRAL_LOCAL u64* slots) {
     u64 highest = 0, all;
-    FOR_EACH_SEQUENCE(number) if (t->starts && start_of(number) <= op->tokens) highest = GRAL_MAX(highest, start_of(number));
+    FOR_EACH_SEQUENCE(number) {
+        if (t->starts && start_of(number) <= op->tokens) highest = GRAL_MAX(highest, start_of(number));
+    }
     highest = scan(highest, 1, t->starts ? share.threads : 1, &all, slots);
     FOR_EACH_SEQUENCE(number) {
         Sequence sequence = {0, op->tokens, 0};
@@ -74,7 +78,8 @@ GRAL_FN void check_sequences(const Tensors* t, const Attention* op, Share share,
 
 GRAL_FN u64 tiles_of(const Attention* op, const Schedule* schedule, Sequence sequence) {
     u64 rows = sequence.tokens * op->sharing.value;
-    return rows < schedule->fewest_rows || rows > schedule->most_rows ? 0 : (rows + schedule->tile_rows - 1) / schedule->tile_rows;
+    if (rows < schedule->fewest_rows || rows > schedule->most_rows) return 0;
+    return (rows + schedule->tile_rows - 1) / schedule->tile_rows;
 }
 
 // The keys that the queries of the middle tile see, which is what a tile costs on average.
@@ -90,8 +95,8 @@ GRAL_FN u64 parts_of(const Attention* op, const Schedule* schedule, Sequence seq
     return keys < 2 * part_keys ? 1 : GRAL_MIN(keys / part_keys, schedule->max_parts.value);
 }
 
-GRAL_FN void list_items(const Attention* op, const Schedule* schedule, Share share, const GRAL_GLOBAL Sequence* sequences,
-                        GRAL_GLOBAL u8* plan, GRAL_LOCAL u64* slots) {
+GRAL_FN void list_items(const Attention* op, const Schedule* schedule, Share share,
+                        const GRAL_GLOBAL Sequence* sequences, GRAL_GLOBAL u8* plan, GRAL_LOCAL u64* slots) {
     u64 cost = 0, own = 0, all;
     u32 threads = plan ? share.threads : 1;
     if (!plan) share.end = share.begin;
@@ -100,7 +105,8 @@ GRAL_FN void list_items(const Attention* op, const Schedule* schedule, Share sha
     u64 part_keys = GRAL_MAX((all + schedule->target - 1) / schedule->target, (u64)schedule->part_keys);
     // Items in the low 48 bits, and slots above them.
     FOR_EACH_SEQUENCE(number) {
-        u64 parts = parts_of(op, schedule, sequences[number], part_keys), items = tiles_of(op, schedule, sequences[number]) * parts;
+        u64 parts = parts_of(op, schedule, sequences[number], part_keys);
+        u64 items = tiles_of(op, schedule, sequences[number]) * parts;
         own += items + (parts > 1 ? items << 48 : 0);
     }
     u64 before = scan(own, 0, threads, &all, slots), next = before << 16 >> 16, slot = before >> 48;
@@ -119,10 +125,10 @@ GRAL_FN void list_items(const Attention* op, const Schedule* schedule, Share sha
 }
 
 // Either plan may be null.
-GRAL_KERNEL(plan_tasks, PLAN_GROUP)(GRAL_BUFFER(u8, few_plan), GRAL_BUFFER(u8, many_plan), GRAL_BUFFER(Sequence, sequences),
-                                    GRAL_BUFFER(u8, y), GRAL_BUFFER(float, lse), GRAL_BUFFER(const u8, starts),
-                                    GRAL_BUFFER(const u8, lengths), GRAL_BUFFER(u32, fault), Attention op, Schedule few,
-                                    Schedule many) {
+GRAL_KERNEL(plan_tasks, PLAN_GROUP)(GRAL_BUFFER(u8, few_plan), GRAL_BUFFER(u8, many_plan),
+                                    GRAL_BUFFER(Sequence, sequences), GRAL_BUFFER(u8, y), GRAL_BUFFER(float, lse),
+                                    GRAL_BUFFER(const u8, starts), GRAL_BUFFER(const u8, lengths),
+                                    GRAL_BUFFER(u32, fault), Attention op, Schedule few, Schedule many) {
     GRAL_START();
     GRAL_BIND(u8, few_plan);
     GRAL_BIND(u8, many_plan);

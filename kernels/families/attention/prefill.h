@@ -19,8 +19,9 @@ template <u32 WIDTH, u32 STACK> GRAL_FN void prefill(const Tensors& t, const Att
     if (gral_thread() == 0) task = find_task(&t, &op, &schedule, gral_group());
     gral_barrier();
     if (!task.parts) return;
+    const u32 lane = gral_thread() % GRAL_WARP;
     // The shuffle tells the compiler that this is the same for every lane.
-    const u32 lane = gral_thread() % GRAL_WARP, first_row = gral_shuffle(gral_thread() / GRAL_WARP, 0) * STACK * FRAGMENT_HEIGHT;
+    const u32 first_row = gral_shuffle(gral_thread() / GRAL_WARP, 0) * STACK * FRAGMENT_HEIGHT;
     const u32 own_queries = shared_address(queries) + first_row * 128;
 
     stage_queries<ROWS, WIDTH>(queries, t, op, task);
@@ -32,7 +33,8 @@ template <u32 WIDTH, u32 STACK> GRAL_FN void prefill(const Tensors& t, const Att
     FOR_EACH_LEVEL running[level].start(t, op, task, first_row + FRAGMENT_HEIGHT * level);
 
     // The rows that the lane names in the first 16 columns. One operation moves them to any other 16.
-    const u32 by_column = staged_at(0, lane % 16, lane / 16), by_row = staged_at(0, lane / 16 * 8 + lane % 8, lane / 8 % 2);
+    const u32 by_column = staged_at(0, lane % 16, lane / 16);
+    const u32 by_row = staged_at(0, lane / 16 * 8 + lane % 8, lane / 8 % 2);
 #define moved(rows, at, step) (((at) ^ (step) % 4 * 32) + (step) / 4 * ((rows) * 128))
     GRAL_NO_UNROLL for (Index first = task.keys.begin; first < task.keys.end; first += KEYS) {
         await_copies();
@@ -55,7 +57,8 @@ template <u32 WIDTH, u32 STACK> GRAL_FN void prefill(const Tensors& t, const Att
         if (first + (Index)KEYS < task.keys.end) stage_block<KEYS, WIDTH, CACHE>(keys, t.k, places.k, (u32)op.dim / 8);
         FOR_EACH_LEVEL {
             float fades[FRAGMENT_ROWS];
-            running[level].template add<true>(t, op, task, first_row + FRAGMENT_HEIGHT * level, first, scores[level], fades);
+            running[level].template add<true>(t, op, task, first_row + FRAGMENT_HEIGHT * level, first, scores[level],
+                                              fades);
             fade_sums(sums[level], fades);
         }
         GRAL_UNROLL for (u32 step = 0; step < KEYS / 16; step++) {

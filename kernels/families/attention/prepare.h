@@ -15,11 +15,12 @@ GRAL_FN u64 sequence_at(const GRAL_GLOBAL Sequence* sequences, u64 batch, u64 to
 
 // Each of `tokens` has `heads` teams: first for the heads of q, unless `prepared` is null, then for keys and values.
 GRAL_KERNEL(prepare, PREPARE_GROUP)
-(GRAL_BUFFER(u8, prepared), GRAL_BUFFER(float, factors), GRAL_BUFFER(u8, k), GRAL_BUFFER(u8, v), GRAL_BUFFER(const u8, q),
- GRAL_BUFFER(const u8, new_k), GRAL_BUFFER(const u8, new_v), GRAL_BUFFER(const u8, weight_q),
+(GRAL_BUFFER(u8, prepared), GRAL_BUFFER(float, factors), GRAL_BUFFER(u8, k), GRAL_BUFFER(u8, v),
+ GRAL_BUFFER(const u8, q), GRAL_BUFFER(const u8, new_k), GRAL_BUFFER(const u8, new_v), GRAL_BUFFER(const u8, weight_q),
  GRAL_BUFFER(const u8, weight_k), GRAL_BUFFER(const float, cosines), GRAL_BUFFER(const float, sines),
  GRAL_BUFFER(const u8, lengths), GRAL_BUFFER(const u8, table), GRAL_BUFFER(const Sequence, sequences),
- GRAL_BUFFER(u32, fault), Attention op, Preparation how, gral_divisor heads, gral_divisor tokens, u64 kv_heads, u32 width) {
+ GRAL_BUFFER(u32, fault), Attention op, Preparation how, gral_divisor heads, gral_divisor tokens, u64 kv_heads,
+ u32 width) {
     GRAL_START();
     GRAL_BIND(u8, prepared);
     GRAL_BIND(float, factors);
@@ -47,7 +48,7 @@ GRAL_KERNEL(prepare, PREPARE_GROUP)
     u32 kind = head < q_heads ? QUERY : head < q_heads + kv_heads ? KEY : VALUE;
     head -= kind == QUERY ? 0 : kind == KEY ? q_heads : q_heads + kv_heads;
     Sequence sequence = {0, 0, 0};
-    if (op.is_packed && number == 0 && op.batch) {
+    if (op.is_packed && number == 0) {
         number = sequence_at(sequences, op.batch, token);
         sequence = sequences[number];
     } else if (!op.is_packed && number < op.batch) {

@@ -23,14 +23,16 @@ struct Running {
     }
 
     // A cap or a mask needs the factor applied first. This is what is left of it.
-    METHOD float unit(const Tensors& t, const Attention& op, u32 own) const { return op.cap != 0 || t.mask ? 1.0f : factors[own]; }
+    METHOD float unit(const Tensors& t, const Attention& op, u32 own) const {
+        return op.cap != 0 || t.mask ? 1.0f : factors[own];
+    }
 
     // Turns the scores of the keys from `first` on into weights, and gives what the earlier sums must be multiplied by.
     template <bool TAKES_MASKS, u32 COUNT>
     METHOD void add(const Tensors& t, const Attention& op, const Task& task, u32 first_row, Index first,
                     Fragment (&scores)[COUNT], float* fades) {
-        if (op.cap != 0) {
-            FOR_EACH_OWN_ROW FOR_EACH_OWN_VALUE(COUNT) scores[n].at(own, i) = soft_cap(scores[n].at(own, i) * factors[own], op.cap);
+        if (op.cap != 0) FOR_EACH_OWN_ROW {
+            FOR_EACH_OWN_VALUE(COUNT) scores[n].at(own, i) = soft_cap(scores[n].at(own, i) * factors[own], op.cap);
         }
         if (TAKES_MASKS && t.mask) FOR_EACH_OWN_ROW {
             const Row row = row_of(&op, &task, first_row + fragment_row(own));
@@ -65,7 +67,9 @@ struct Running {
         }
         FOR_EACH_OWN_ROW {
             float total = 0;
-            FOR_EACH_OWN_VALUE(COUNT) total += scores[n].at(own, i) = gral_fast_exp2(fmaf(scores[n].at(own, i), slopes[own], -offsets[own]));
+            FOR_EACH_OWN_VALUE(COUNT) {
+                total += scores[n].at(own, i) = gral_fast_exp2(fmaf(scores[n].at(own, i), slopes[own], -offsets[own]));
+            }
             totals[own] = fmaf(totals[own], fades[own], total);
         }
     }

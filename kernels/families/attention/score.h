@@ -40,6 +40,7 @@ GRAL_FN Closing close_row(const Tensors* t, const Attention* op, Index head, flo
     float sink = t->sinks ? t->sinks[head] : -GRAL_INFINITY;
     if (total == 0) top = LOWEST;
     float highest = fmaxf(top, sink), fade = fast_exp(top - highest), all = total * fade + fast_exp(sink - highest);
-    Closing closing = {total == 0 ? 0.0f : op->cache.v_scale * gral_fast_divide(fade, all), t->lse ? highest + logf(all) : 0.0f};
+    float scale = total == 0 ? 0.0f : op->cache.v_scale * gral_fast_divide(fade, all);
+    Closing closing = {scale, t->lse ? highest + logf(all) : 0.0f};
     return closing;
 }

@@ -24,7 +24,8 @@ template <u32 ROWS, u32 WIDTH, u32 TYPE> GRAL_FN void stage_block(u8* block, con
         GRAL_UNROLL for (u32 panel = 0; panel < WIDTH / PANEL; panel++) {
             const bool is_real = found != NO_OCTET && 8 * panel + own < octets;
             if (TYPE == GRAL_F8E4M3) narrow[i][panel] = is_real ? load_quad(row, 8 * panel, 2) : zero_chunk();
-            else copy_or_clear_async<16>(shared_address(block) + staged_at(ROWS, 16 * i, 8 * panel), row + 128 * panel, is_real);
+            else copy_or_clear_async<16>(shared_address(block) + staged_at(ROWS, 16 * i, 8 * panel), row + 128 * panel,
+                                         is_real);
         }
     }
     GRAL_UNROLL for (u32 i = 0; TYPE == GRAL_F8E4M3 && i < ROWS / 16 * (WIDTH / PANEL); i++) {
@@ -33,10 +34,12 @@ template <u32 ROWS, u32 WIDTH, u32 TYPE> GRAL_FN void stage_block(u8* block, con
     }
 }
 
-template <u32 ROWS, u32 WIDTH> GRAL_FN void stage_queries(u8* block, const Tensors& t, const Attention& op, const Task& task) {
+template <u32 ROWS, u32 WIDTH>
+GRAL_FN void stage_queries(u8* block, const Tensors& t, const Attention& op, const Task& task) {
     const Row row = row_of(&op, &task, staging_row());
     const u32 place = octet_at(op.q, task.sequence, task.start + row.token, row.head);
-    stage_block<ROWS, WIDTH, MMA_TYPE>(block, t.q, (Index)staging_row() < task.rows ? place : NO_OCTET, (u32)op.dim / 8);
+    stage_block<ROWS, WIDTH, MMA_TYPE>(block, t.q, (Index)staging_row() < task.rows ? place : NO_OCTET,
+                                       (u32)op.dim / 8);
 }
 
 // The places that a thread must find for the block of KEYS keys from `first` on.

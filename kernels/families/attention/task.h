@@ -33,7 +33,8 @@ GRAL_FN Row row_of(const Attention* op, const Task* task, Index row) {
 
 // Its place in `lse` and `factors`.
 GRAL_FN u64 number_of_row(const Attention* op, const Task* task, Row row) {
-    return ((op->is_packed ? (u64)task->start : (u64)task->sequence * op->tokens) + (u64)row.token) * op->heads + (u64)row.head;
+    u64 start = op->is_packed ? (u64)task->start : (u64)task->sequence * op->tokens;
+    return (start + (u64)row.token) * op->heads + (u64)row.head;
 }
 
 // The keys of the task that a row sees.
@@ -71,7 +72,8 @@ GRAL_FN Task find_task(const Tensors* t, const Attention* op, const Schedule* sc
     task.first_row = tile * (Index)schedule->tile_rows;
     task.rows = GRAL_MIN(task.tokens * (Index)op->sharing.value - task.first_row, (Index)schedule->tile_rows);
 
-    Index first = position_of(&task, row_of(op, &task, 0).token), last = position_of(&task, row_of(op, &task, task.rows).token);
+    Index first = position_of(&task, row_of(op, &task, 0).token);
+    Index last = position_of(&task, row_of(op, &task, task.rows).token);
     task.keys = keys_seen(op, task.length, first, last);
     Index count = task.keys.end - task.keys.begin;
     if (!t->plan) {
@@ -100,15 +102,16 @@ typedef struct {
 // Floats from a row's result of one part to that of the next.
 #define part_stride(schedule) ((schedule)->groups.value * (schedule)->tile_rows * ((schedule)->slab + PARTIAL_EXTRAS))
 
-GRAL_FN GRAL_GLOBAL float* partial_of(const Tensors* t, const Schedule* schedule, const Task* task, Index part, Index row) {
+GRAL_FN GRAL_GLOBAL float* partial_of(const Tensors* t, const Schedule* schedule, const Task* task, Index part,
+                                      Index row) {
     u64 own = ((u64)task->place * schedule->tile_rows + (u64)row) * (schedule->slab + PARTIAL_EXTRAS);
     return t->partials + (u64)(task->slot + part) * part_stride(schedule) + own;
 }
 
 // The columns of `result` lie `step` apart. `is_whole` says that it is over all of the row's keys, and else it is over
 // those of the task's part.
-GRAL_FN void emit(const Tensors* t, const Attention* op, const Schedule* schedule, const Task* task, Index row, u32 column,
-                  u32 step, Partial result, u32 is_whole) {
+GRAL_FN void emit(const Tensors* t, const Attention* op, const Schedule* schedule, const Task* task, Index row,
+                  u32 column, u32 step, Partial result, u32 is_whole) {
     if (!is_whole) {
         GRAL_GLOBAL float* partial = partial_of(t, schedule, task, task->part, row);
         FOR_EACH_SUM(i) partial[column + i * step] = result.sums[i];
@@ -125,8 +128,8 @@ GRAL_FN void emit(const Tensors* t, const Attention* op, const Schedule* schedul
     if (t->lse && task->column + column == 0) t->lse[number_of_row(op, task, own)] = closing.lse;
 }
 
-// Merges `count` results that lie `stride` floats apart, in columns that divide the slab evenly. They are volatile, since
-// other groups of the same launch may have written them, of which this multiprocessor's cache knows nothing.
+// Merges `count` results that lie `stride` floats apart, in columns that divide the slab evenly. They are volatile,
+// since other groups of the same launch may have written them, of which this multiprocessor's cache knows nothing.
 GRAL_FN Partial merge_partials(const volatile GRAL_GLOBAL float* first, u32 count, u64 stride, u32 slab, u32 column) {
     Partial merged = {{0.0f}, LOWEST, 0.0f};
     GRAL_NO_UNROLL for (u32 done = 0; done < count; done += 8) {
@@ -150,12 +153,13 @@ GRAL_FN Partial merge_partials(const volatile GRAL_GLOBAL float* first, u32 coun
 }
 
 // Merges the parts of every `step`-th row of the task's tile from `first` on, in the order of the parts.
-GRAL_FN void merge_parts(const Tensors* t, const Attention* op, const Schedule* schedule, const Task* task, u32 slab, u32 first,
-                         u32 step) {
-    u32 across = slab / PARTIAL_COLUMNS;
-    GRAL_NO_UNROLL for (u32 item = gral_thread(); first + item / across * step < (u32)task->rows; item += gral_group_size()) {
+GRAL_FN void merge_parts(const Tensors* t, const Attention* op, const Schedule* schedule, const Task* task, u32 slab,
+                         u32 first, u32 step) {
+    u32 across = slab / PARTIAL_COLUMNS, rows = (u32)task->rows;
+    GRAL_NO_UNROLL for (u32 item = gral_thread(); first + item / across * step < rows; item += gral_group_size()) {
         u32 row = first + item / across * step, column = item % across;
-        Partial merged = merge_partials(partial_of(t, schedule, task, 0, row), (u32)task->parts, part_stride(schedule), slab, column);
+        Partial merged = merge_partials(partial_of(t, schedule, task, 0, row), (u32)task->parts, part_stride(schedule),
+                                        slab, column);
         emit(t, op, schedule, task, row, column, across, merged, 1);
     }
 }

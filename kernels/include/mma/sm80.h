@@ -28,15 +28,20 @@ template <u32 TYPE> GRAL_FN u32 round_pair(float low, float high) {
 }
 
 // The low halves of two words, or the high ones.
-GRAL_FN u32 pair_halves(u32 first, u32 second, u32 is_high) { return __byte_perm(first, second, is_high ? 0x7632 : 0x5410); }
+GRAL_FN u32 pair_halves(u32 first, u32 second, u32 is_high) {
+    return __byte_perm(first, second, is_high ? 0x7632 : 0x5410);
+}
 
 // Rounds two fragments that lie side by side into the left side of a product.
 template <u32 TYPE> GRAL_FN void to_left_side(const Fragment* two, u32* left) {
-    GRAL_UNROLL for (u32 i = 0; i < 4; i++) left[i] = round_pair<TYPE>(two[i / 2].values[i % 2 * 2], two[i / 2].values[i % 2 * 2 + 1]);
+    GRAL_UNROLL for (u32 i = 0; i < 4; i++) {
+        left[i] = round_pair<TYPE>(two[i / 2].values[i % 2 * 2], two[i / 2].values[i % 2 * 2 + 1]);
+    }
 }
 
-// Writes the first `columns`, a multiple of 8, of one of the lane's rows to memory that is aligned to 8 bytes. The whole
-// warp calls it. For 16-bit floats neighbouring lanes trade pairs, so that a row's lanes write a whole sector at once.
+// Writes the first `columns`, a multiple of 8, of one of the lane's rows to memory that is aligned to 8 bytes. The
+// whole warp calls it. For 16-bit floats neighbouring lanes trade pairs, so that a row's lanes write a whole sector at
+// once.
 template <u32 TYPE, u32 COUNT> GRAL_FN void store_row(u8* row, Fragment (&fragments)[COUNT], u32 own, u32 columns) {
     const u32 lane = gral_thread() % 4, is_odd = lane % 2;
     GRAL_UNROLL for (u32 n = 0; TYPE == GRAL_F32 && n < COUNT; n++) {

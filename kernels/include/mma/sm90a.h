@@ -12,7 +12,9 @@
 GRAL_FN void start_barrier(u64* barrier, u32 count) {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(count) : "memory");
 }
-GRAL_FN void arrive(u64* barrier) { asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory"); }
+GRAL_FN void arrive(u64* barrier) {
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
+}
 // The thread counts as arrived once its async copies so far are done. Tensor cores may then read them with no proxy
 // fence, as they do in CUTLASS.
 GRAL_FN void arrive_after_copies(u64* barrier) {
@@ -24,22 +26,29 @@ GRAL_FN void await_phase(u64* barrier, u32 parity) {
                  ::"r"(shared_address(barrier)), "r"(parity) : "memory");
 }
 
-GRAL_FN void await_named(u32 number, u32 threads) { asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory"); }
-GRAL_FN void arrive_named(u32 number, u32 threads) { asm volatile("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory"); }
+GRAL_FN void await_named(u32 number, u32 threads) {
+    asm volatile("bar.sync %0, %1;" ::"r"(number), "r"(threads) : "memory");
+}
+GRAL_FN void arrive_named(u32 number, u32 threads) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(number), "r"(threads) : "memory");
+}
 
-template <u32 COUNT> GRAL_FN void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+template <u32 COUNT>
+GRAL_FN void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 template <u32 COUNT> GRAL_FN void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 
 // Of a matrix that starts at a multiple of 1,024 bytes. Adding n moves it on by n chunks. `panel_bytes` counts only for
 // the right side of `multiply_held`.
 GRAL_FN u64 describe(const u8* matrix, u32 panel_bytes) {
-    return (shared_address(matrix) & 0x3FFFF) / 16 | (u64)(panel_bytes / 16) << 16 | (u64)(1024 / 16) << 32 | (u64)1 << 62;
+    const u64 eight_rows = 1024 / 16, swizzle_128 = 1;
+    return (shared_address(matrix) & 0x3FFFF) / 16 | panel_bytes / 16 << 16 | eight_rows << 32 | swizzle_128 << 62;
 }
 
 GRAL_FN void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 GRAL_FN void commit_products() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 // Waits for all but the last so many commits.
-template <u32 LEFT> GRAL_FN void await_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(LEFT) : "memory"); }
+template <u32 LEFT>
+GRAL_FN void await_products() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(LEFT) : "memory"); }
 
 // The compiler does not know that a product uses its registers until it is awaited. No use of these crosses this point.
 template <u32 COUNT> GRAL_FN void pin(Fragment (&fragments)[COUNT]) {
@@ -55,14 +64,14 @@ template <u32 COUNT> GRAL_FN void pin(u32 (&sides)[COUNT][4]) {
 #define SUMS_64 SUMS_8(0)
 #define SUMS_80 SUMS_8(0), SUMS_2(8)
 #define SUMS_128 SUMS_8(0), SUMS_8(8)
-#define TEN(tens) "%" tens "0,%" tens "1,%" tens "2,%" tens "3,%" tens "4,%" tens "5,%" tens "6,%" tens "7,%" tens "8,%" tens "9"
+#define TEN(t) "%" t "0,%" t "1,%" t "2,%" t "3,%" t "4,%" t "5,%" t "6,%" t "7,%" t "8,%" t "9"
 #define NAMES_64 TEN("") "," TEN("1") "," TEN("2") ",%30,%31"
 #define NAMES_80 TEN("") "," TEN("1") "," TEN("2") "," TEN("3")
 #define NAMES_128 NAMES_80 "," TEN("4") "," TEN("5") ",%60,%61,%62,%63"
-#define WGMMA_OF(type, width, adds, sides, ...)                                                                  \
-    asm volatile("{.reg .pred adds; setp.ne.b32 adds, " adds ", 0; wgmma.mma_async.sync.aligned.m64n" #width "k16.f32." \
-                 type "." type " {" NAMES_##width "}, " sides ";}" : SUMS_##width : __VA_ARGS__)
-#define WGMMA(...)                                        \
+#define WGMMA_OF(type, width, adds, sides, ...)                                                                 \
+    asm volatile("{.reg .pred adds; setp.ne.b32 adds, " adds ", 0; wgmma.mma_async.sync.aligned.m64n" #width    \
+                 "k16.f32." type "." type " {" NAMES_##width "}, " sides ";}" : SUMS_##width : __VA_ARGS__)
+#define WGMMA(...)                                                \
     if constexpr (TYPE == GRAL_F16) WGMMA_OF("f16", __VA_ARGS__); \
     else WGMMA_OF("bf16", __VA_ARGS__)
 

@@ -1,5 +1,5 @@
 // Attention for few queries on tensor cores, over a cache of type CACHE: decoding, and checking draft tokens. It also
-// prepares q and appends the new tokens, so that a decoder's step is one launch.
+// prepares q and appends a few new tokens, so that a decoder's step is one launch.
 //
 // The cache's bytes bound it. So each warp has keys of its own, and asks for the next as soon as it has used them. The
 // order of a sum is free, and so is that of the output's columns: a lane hands whole octets to the tensor cores, and q
@@ -102,7 +102,7 @@ template <u32 WIDTH> struct InFlight {
 GRAL_FN void prepare_heads(const Tensors& t, const Attention& op, const Preparation& how, const Task& task, u32 warp,
                            u8* queries, u32 pitch, float* factors) {
     const Index first_new = GRAL_MAX(task.keys.begin, position_of(&task, 0)), kinds = how.v_in_k ? 1 : 2;
-    const Index heads = task.rows + (op.appends ? kinds * GRAL_MAX(task.keys.end - first_new, 0) : 0);
+    const Index heads = task.rows + (t.new_k ? kinds * GRAL_MAX(task.keys.end - first_new, 0) : 0);
     const Index warps = gral_group_size() / GRAL_WARP;
     GRAL_NO_UNROLL for (Index number = warps - 1 - warp; number < heads; number += warps) {
         const Index later = number - task.rows;
@@ -162,7 +162,7 @@ GRAL_FN void decode(const Tensors& t, const Attention& op, const Preparation& ho
         if (turn) break;
         prepare_heads(t, op, how, found, warp, shared, pitch, factors);
         gral_barrier();
-        if (!op.appends || first + (Index)KEYS <= position_of(&found, 0)) break;
+        if (!t.new_k || first + (Index)KEYS <= position_of(&found, 0)) break;
         await_copies();
     }
 

@@ -102,7 +102,8 @@ GRAL_FN float prepare_head(const Tensors* t, const Attention* op, const Preparat
         norm = rsqrtf(gral_team_sum(squares, width, scratch) / (float)op->dim + how->eps);
     }
 
-    u32 narrows = prepared_type(how) != GRAL_F32 && prepared_type(how) != op->q_type;
+    u32 may_grow = prepared_type(how) == GRAL_F16 && (how->turning || t->weight_q);
+    u32 narrows = prepared_type(how) != GRAL_F32 && (prepared_type(how) != op->q_type || may_grow);
     // The last pairs stay in registers, so most heads are read once.
     Pairs pairs;
     Index first = lane;
@@ -113,7 +114,8 @@ GRAL_FN float prepare_head(const Tensors* t, const Attention* op, const Preparat
     }
     Range range = {1.0f, 1.0f};
     if (narrows || !GRAL_HAS_SHUFFLES) largest = gral_team_max(largest, width, scratch);
-    if (narrows) range = range_for(largest, prepared_type(how));
+    // Scaled up, a small q could overflow in its product with bf16 keys.
+    if (narrows) range = range_for(prepared_type(how) == GRAL_F16 ? largest : fmaxf(largest, 1), prepared_type(how));
 
     u32 type = head.kind == QUERY ? prepared_type(how) : cache_type(op);
     float divisor = head.kind == KEY ? op->cache.k_scale : op->cache.v_scale;

@@ -80,6 +80,8 @@ typedef struct {
     u32 tile_rows, slab;
     // The fewest keys that are worth a part, and the items that fill the device.
     u32 part_keys, target;
+    // The words that count the finished parts, if the launch merges them itself. A plan has them after its items.
+    u64 counters;
 } Schedule;
 
 // A sequence's first token in q, and its counts of tokens and keys. What is out of range has become 0.

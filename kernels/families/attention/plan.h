@@ -111,6 +111,9 @@ GRAL_FN void list_items(const Attention* op, const Schedule* schedule, Share sha
     }
     u64 before = scan(own, 0, threads, &all, slots), next = before << 16 >> 16, slot = before >> 48;
     if (plan && gral_group() == 0 && gral_thread() == 0) ((GRAL_GLOBAL List*)plan)->count = all << 16 >> 16;
+    GRAL_FOR_EACH(word, plan ? schedule->counters : 0) {
+        ((GRAL_GLOBAL u32*)(plan + sizeof(List) + schedule->items * sizeof(Item)))[word] = 0;
+    }
     FOR_EACH_SEQUENCE(number) {
         Sequence sequence = sequences[number];
         u32 parts = (u32)parts_of(op, schedule, sequence, part_keys);

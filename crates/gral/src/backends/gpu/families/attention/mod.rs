@@ -10,6 +10,9 @@ use crate::backend::{AppendAttentionOp, AttentionOp, Memory, Tensor};
 use crate::backends::gpu::{Card, GROUP, Launch, Planned, Queue, params};
 use crate::{DType, Result};
 
+/// In the decoding kernel each task appends every new token that it reads. With more, a launch of their own costs less.
+const MOST_FUSED_TOKENS: usize = 16;
+
 /// Attention, after any norm, rope and append of the new tokens.
 #[derive(Clone, Copy)]
 pub(super) struct Attend<'a> {
@@ -48,8 +51,8 @@ impl<'a> Attend<'a> {
     unsafe fn plan(&self, route: &AttentionRoute, op: Attention, queue: &Queue<'_>) -> Result<Plans> {
         let AttentionOp { query_starts: starts, lengths, y, lse, .. } = self.op;
         let list = |pass: Option<Pass>| {
-            pass.map(|pass| queue.call.scratch(size_of::<List>() + pass.schedule.items as usize * size_of::<Item>()))
-                .transpose()
+            let bytes = pass.map(|pass| pass.list_bytes() + pass.schedule.counters as usize * size_of::<u32>());
+            bytes.map(|bytes| queue.call.scratch(bytes)).transpose()
         };
         let (few_plan, many_plan) = (list(route.few)?, list(route.many)?);
         let sequences = Some(queue.call.scratch(self.op.batch() * size_of::<Sequence>())?);
@@ -65,19 +68,19 @@ impl<'a> Attend<'a> {
         Ok(Plans { sequences, few: few_plan, many: many_plan })
     }
 
-    /// Appends the new tokens, and gives q as `body` wants it. The decoding kernel needs neither.
+    /// Appends the new tokens, unless the decoding kernel does, and gives q as `body` wants it.
     unsafe fn prepare(&self, body: Body, given: Queries, plans: &Plans, queue: &Queue<'_>) -> Result<Queries> {
         let (AttentionOp { q, k, v, lengths, page_table: table, .. }, op) = (self.op, given.layout);
         let [new_k, new_v, weight_q, weight_k, cosines, sines] = self.appended_tensors();
+        let is_plain = cosines.is_none() && weight_q.is_none();
         let (dtype, is_ready) = match body {
-            Body::Decode(_) => return Ok(given),
-            Body::Generic(_) => (DType::F32, true),
+            Body::Decode(_) => (DType::F32, true),
+            Body::Generic(_) => (DType::F32, is_plain),
             Body::Prefill(_) | Body::Hopper(_) => {
-                let dtype = self.tensor_core_type();
-                (dtype, q.dtype == dtype && op.sign == 1.0 && is_in_runs(&queue.card, q, 8) && has_few_octets(q))
+                let (dtype, is_aligned) = (self.tensor_core_type(), is_in_runs(&queue.card, q, 8) && has_few_octets(q));
+                (dtype, is_plain && q.dtype == dtype && op.sign == 1.0 && is_aligned)
             }
         };
-        let is_ready = is_ready && cosines.is_none() && weight_q.is_none();
         let ([batch, tokens, q_heads, dim], [kv_heads, v_dim]) = (q.dims(), v.dims());
         let heads =
             if is_ready { 0 } else { q_heads } + self.appended.map_or(0, |it| kv_heads * if it.v_in_k { 1 } else { 2 });
@@ -103,13 +106,21 @@ impl<'a> Attend<'a> {
         }))
     }
 
-    unsafe fn attend(&self, pass: &Pass, queries: Queries, plan: Option<Memory>, queue: &Queue<'_>) -> Result<()> {
+    unsafe fn attend(
+        &self,
+        pass: &Pass,
+        queries: Queries,
+        plan: Option<Memory>,
+        is_fused: bool,
+        queue: &Queue<'_>,
+    ) -> Result<()> {
         let AttentionOp { k, v, y, lse, lengths, query_starts: starts, page_table: table, mask, sinks, .. } = self.op;
         let (Queries { q, factors, layout: op }, Pass { schedule, group, slots, .. }) = (queries, *pass);
         let (groups, fault) = (schedule.groups.value as usize, queue.call.fault());
         let slot_floats = groups * schedule.tile_rows as usize * (schedule.slab as usize + PARTIAL_EXTRAS);
         let partials = (slots > 0).then(|| queue.call.scratch(slots * slot_floats * size_of::<f32>())).transpose()?;
         let [new_k, new_v, weight_q, weight_k, cosines, sines] = self.appended_tensors();
+        let new_k = new_k.filter(|_| is_fused);
         let tensors = |counters: Memory| {
             params! { Tensors {
                 q, lengths, starts, table, mask, sinks, k, v, y, lse, new_k, new_v, weight_q, weight_k, cosines, sines, factors,
@@ -125,7 +136,10 @@ impl<'a> Attend<'a> {
         unsafe {
             match pass.body {
                 Body::Decode(kernel) => {
-                    let t = tensors(queue.counters((slots / 2 * groups).div_ceil(size_of::<u32>()))?);
+                    let t = tensors(match plan {
+                        Some(plan) => plan.advance(pass.list_bytes()),
+                        None => queue.counters(schedule.counters as usize)?,
+                    });
                     let how = self.preparation(self.tensor_core_type());
                     return queue.launch(kernel, &grid(pass.tasks()), &Decode64Args { t, op, how, schedule });
                 }
@@ -167,10 +181,18 @@ impl Planned for Attend<'_> {
         // SAFETY: passed on to the caller.
         unsafe {
             let plans = if route.is_planned { self.plan(route, given.layout, queue)? } else { Plans::default() };
-            let prepared = self.prepare(route.main().body, given, &plans, queue)?;
+            let body = route.main().body;
+            let is_fused = matches!(body, Body::Decode(_)) && self.op.q.shape()[1] <= MOST_FUSED_TOKENS;
+            let prepared = if is_fused { given } else { self.prepare(body, given, &plans, queue)? };
             for (pass, plan) in [(&route.many, plans.many), (&route.few, plans.few)] {
                 let Some(pass) = pass else { continue };
-                self.attend(pass, if let Body::Decode(_) = pass.body { given } else { prepared }, plan, queue)?;
+                self.attend(
+                    pass,
+                    if let Body::Decode(_) = pass.body { given } else { prepared },
+                    plan,
+                    is_fused,
+                    queue,
+                )?;
             }
         }
         Ok(())

@@ -32,6 +32,11 @@ pub(super) struct Pass {
 }
 
 impl Pass {
+    /// The bytes of a plan's list of items.
+    pub fn list_bytes(&self) -> usize {
+        size_of::<List>() + self.schedule.items as usize * size_of::<Item>()
+    }
+
     pub fn tasks(&self) -> usize {
         (self.schedule.items * self.schedule.groups.value) as usize
     }
@@ -127,11 +132,13 @@ impl Sizes<'_> {
             (_, false) => (tiles * max_parts, tiles * max_parts),
         };
         // Taking turns starts every sequence's longest tiles first, which is worth it while all keys stay in the cache.
-        let bytes = (self.op.k.len() + self.op.v.len()) * self.op.k.dtype.size();
-        let band = if self.card.exceeds_cache(tune("T_BAND", 2) * bytes) { 1 } else { self.op.batch() };
+        let bytes = self.op.k.len().saturating_mul(2 * self.op.k.dtype.size());
+        let band = if self.card.exceeds_cache(bytes.saturating_mul(2)) { 1 } else { self.op.batch() };
+        // A tile that is split has two slots or more, and a byte of a counter for each group.
+        let counters = if let Body::Decode(_) = body { (slots / 2 * groups).div_ceil(size_of::<u32>()) } else { 0 };
         let schedule = params! { Schedule {
             fewest_rows: rows[0], most_rows: rows[1], items, groups, slabs, max_parts, band, tiles: self.rows.div_ceil(tile_rows),
-            tile_rows: tile_rows as u32, slab: slab as u32, part_keys: part_keys as u32, target: target as u32,
+            tile_rows: tile_rows as u32, slab: slab as u32, part_keys: part_keys as u32, target: target as u32, counters,
         } };
         Pass { body, schedule, group, shared_bytes, slots }
     }

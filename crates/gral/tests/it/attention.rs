@@ -1,7 +1,7 @@
 //! Attention as a server uses it: packed and paged steps, bad sequences, misuse, and backends too old for it.
 
 use gral::ErrorKind::{InvalidArgument, OutOfRange, Unsupported};
-use gral::{Attention, Binary, Buffer, Compare, InPlace, MemoryKind, Reduce, Rope, Stream, f8e4m3, f16};
+use gral::{Attention, Binary, Buffer, Compare, InPlace, MemoryKind, Reduce, Rope, Stream, bf16, f8e4m3, f16};
 use gral_testing::{Outcome, Test, tests};
 
 use crate::support::threaded::{Pace, Threaded};
@@ -14,6 +14,7 @@ pub fn cases() -> Vec<Case> {
         a_latent_cache_is_its_own_values,
         a_ropes_norm_equals_the_plain_ops,
         no_keys_leave_the_sinks,
+        tiny_queries_meet_huge_keys,
         fp8_saturates_and_moves,
     ]
 }
@@ -266,6 +267,21 @@ fn no_keys_leave_the_sinks(target: Target) -> Outcome {
         let (q, none) = (x.view([1, 1, HEADS, DIM])?, x.view_at(0, [batch, 0, HEADS, DIM])?);
         stream.attention_with_lse(q, (none, none), (y.view_mut(q.shape())?, lse.view_mut([1, 1, HEADS])?), options)?;
         assert_eq!((stream.download(&y)?, stream.download(&lse)?), (vec![0.0; HEADS * DIM], expected.to_vec()));
+    }
+    Ok(())
+}
+
+/// The two scores are 1 and −1, so the first key weighs 1 / (1 + e⁻²).
+fn tiny_queries_meet_huge_keys(target: Target) -> Outcome {
+    let stream = target.device()?.stream()?;
+    let rows = |values: [f32; 2]| stream.upload(&values.map(|value| [bf16::from_f32(value); DIM]).concat());
+    let (k, v) = (rows([2f32.powi(126), -2f32.powi(126)])?, rows([1.0, 0.0])?);
+    let caches = (k.view([1, 2, 1, DIM])?, v.view([1, 2, 1, DIM])?);
+    for (tokens, exponent) in [(1, -100), (40, -100), (1, -126), (40, -126)] {
+        let (q, mut y) = (stream.upload(&vec![2f32.powi(exponent); tokens * DIM])?, stream.alloc::<f32>(tokens * DIM)?);
+        let (shape, scale) = ([1, tokens, 1, DIM], 2f32.powi(-126 - exponent) / DIM as f32);
+        stream.attention(q.view(shape)?, caches, y.view_mut(shape)?, Attention::full().scale(scale))?;
+        assert_close(&stream.download(&y)?, &vec![0.8808; tokens * DIM], 0.002);
     }
     Ok(())
 }

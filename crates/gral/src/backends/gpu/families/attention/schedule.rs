@@ -105,10 +105,6 @@ struct Sizes<'a> {
     is_planned: bool,
 }
 
-pub(super) fn tune(name: &str, value: usize) -> usize {
-    std::env::var(name).map_or(value, |it| it.parse().unwrap())
-}
-
 impl Sizes<'_> {
     /// The most tiles that the sequences with from `fewest` to `most` rows can have.
     fn tiles(&self, tile_rows: usize, [fewest, most]: [usize; 2]) -> usize {
@@ -124,7 +120,7 @@ impl Sizes<'_> {
         let (tiles, slabs) = (self.tiles(tile_rows, rows), self.v_dim.div_ceil(slab));
         let (groups, most_parts) = (self.kv_heads * slabs, most_parts.min(self.keys / part_keys).max(1));
         // A plan's parts are up to twice as long as they should be, and the groups that end early take more.
-        let target = (tune("T_WAVES", 2) * resident / groups).max(1);
+        let target = (2 * resident / groups).max(1);
         let max_parts = if self.is_planned { most_parts } else { (resident / (tiles * groups)).clamp(1, most_parts) };
         let (items, slots) = match (max_parts, self.is_planned) {
             (1, _) => (tiles, 0),
@@ -150,7 +146,7 @@ impl Sizes<'_> {
         let tiling = Tiling {
             rows: kernel.entry.module.numbers.rows,
             slab,
-            resident: tune("T_GENERIC", 4) * self.card.multiprocessors as usize,
+            resident: 4 * self.card.multiprocessors as usize,
             part_keys: GENERIC_GROUP,
             most_parts: 64,
         };
@@ -168,11 +164,11 @@ impl Sizes<'_> {
         let fit = |sharers: usize, warps: usize| sharers * (shared_bytes(warps) + 2048) <= self.card.max_shared_bytes;
         // A multiprocessor holds about as many warps in groups of any size. Large groups need the fewest parts.
         let units = self.tiles(DECODE_ROWS, rows) * self.kv_heads * self.v_dim.div_ceil(slab);
-        let wanted = tune("T_SHARERS", units.div_ceil(self.card.multiprocessors as usize).min(4));
+        let wanted = units.div_ceil(self.card.multiprocessors as usize).min(4);
         let sharers = (1..=wanted).rfind(|&sharers| fit(sharers, 2))?;
-        let warps = (1..=tune("T_WARPS", DECODE_WARPS / sharers)).rfind(|&warps| fit(sharers, warps))?;
+        let warps = (1..=DECODE_WARPS / sharers).rfind(|&warps| fit(sharers, warps))?;
         let resident = sharers * self.card.multiprocessors as usize;
-        let tiling = Tiling { rows: DECODE_ROWS, slab, resident, part_keys: tune("T_PART", 256), most_parts: 64 };
+        let tiling = Tiling { rows: DECODE_ROWS, slab, resident, part_keys: 256, most_parts: 64 };
         Some(self.pass(Body::Decode(kernel), tiling, rows, warps as u32 * self.card.warp, shared_bytes(warps)))
     }
 
@@ -194,13 +190,8 @@ impl Sizes<'_> {
         let is_wide = width > 128;
         let takes_hopper = k.dtype.is_float() && mask.is_none();
         if let Some(kernel) = takes_hopper.then(|| self.card.runs(hopper.get(Field::of(k.dtype)))).flatten() {
-            return Some(self.pass(
-                Body::Hopper(kernel),
-                tiling(HOPPER_ROWS, 1),
-                rows,
-                HOPPER_GROUP as u32,
-                HOPPER_SHARED_BYTES,
-            ));
+            let (group, tiling) = (HOPPER_GROUP as u32, tiling(HOPPER_ROWS, 1));
+            return Some(self.pass(Body::Hopper(kernel), tiling, rows, group, HOPPER_SHARED_BYTES));
         }
         let (kernel, tile_rows) =
             (self.card.runs(plain.get(Field::of(k.dtype)))?, if is_wide { PREFILL_ROWS } else { 2 * PREFILL_ROWS });
@@ -219,7 +210,7 @@ impl Sizes<'_> {
         // A packed batch with no more tokens than sequences is as a rule one of single tokens.
         let usual_rows =
             if is_packed && self.op.q.shape()[1] <= batch { self.rows / self.op.q.shape()[1] } else { self.rows };
-        let is_uneven = self.op.lengths.is_some() && batch > 1 && self.keys > tune("T_UNPLANNED", MOST_UNPLANNED_KEYS);
+        let is_uneven = self.op.lengths.is_some() && batch > 1 && self.keys > MOST_UNPLANNED_KEYS;
         self.is_planned = is_packed || is_uneven && usual_rows <= boundary;
         let (few, many) = if usual_rows <= boundary {
             (Some(few(self, [1, usize::MAX])?), None)
@@ -240,18 +231,12 @@ pub(super) fn choose(op: &AttentionOp, card: &Card) -> AttentionRoute {
     let is_small = |count: usize| count < 1 << 29;
     let is_tuned = [op.k, op.v].into_iter().all(|cache| is_in_runs(card, cache, 8) && has_few_octets(cache))
         && [capacity + tokens, tokens * heads, op.batch()].into_iter().all(is_small);
-    let fits = |route: &AttentionRoute| {
-        route
-            .few
-            .iter()
-            .chain(&route.many)
-            .all(|pass| is_small(pass.tasks()) && pass.tasks() <= card.max_groups[0] as usize)
-    };
+    let fits = |pass: &Pass| is_small(pass.tasks()) && pass.tasks() <= card.max_groups[0] as usize;
     let tuned = is_tuned.then(|| {
         let both = sizes.route(MOST_DECODE_ROWS, Sizes::decode, Sizes::prefill);
-        both.or_else(|| sizes.route(usize::MAX, Sizes::decode, Sizes::prefill)).filter(fits)
+        both.or_else(|| sizes.route(usize::MAX, Sizes::decode, Sizes::prefill))
     });
-    tuned.flatten().unwrap_or_else(|| {
+    tuned.flatten().filter(|route| route.few.iter().chain(&route.many).all(fits)).unwrap_or_else(|| {
         let few = |sizes: &Sizes<'_>, rows| Some(sizes.generic(few_rows::ATTENTION, rows));
         let many = |sizes: &Sizes<'_>, rows| Some(sizes.generic(many_rows::ATTENTION, rows));
         let boundary = 2 * few_rows::ATTENTION.entry.module.numbers.rows;

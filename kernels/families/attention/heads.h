@@ -24,17 +24,19 @@ typedef struct {
 // `token` counts along that axis of q. A query's `to` is for the caller to fill in.
 GRAL_FN Head find_head(const Tensors* t, const Attention* op, const Preparation* how, u32 kind, Index sequence,
                        Index token, Index head, Index position) {
-    Head found = {kind, sequence, position, 0, 0};
-    u32 given_size = op->q_type == GRAL_F32 ? 4 : 2;
+    u32 given_size = op->q_type == GRAL_F32 ? 4 : 2, size = GRAL_SIZE(cache_type(op));
+    const GRAL_GLOBAL u8* from;
+    GRAL_GLOBAL u8* to = 0;
     if (kind == QUERY) {
-        found.from = t->q + offset_of(op->q, sequence, token, head) * given_size;
-        return found;
+        from = t->q + offset_of(op->q, sequence, token, head) * given_size;
+    } else {
+        if (kind == KEY) from = t->new_k + offset_of(how->new_k, sequence, token, head) * given_size;
+        else from = t->new_v + offset_of(how->new_v, sequence, token, head) * given_size;
+        KeyPlace place = find_key(t, op, sequence, head, position, position >= 0);
+        if (place.k != NOWHERE) to = kind == KEY ? t->k + place.k * size : t->v + place.v * size;
     }
-    if (kind == KEY) found.from = t->new_k + offset_of(how->new_k, sequence, token, head) * given_size;
-    else found.from = t->new_v + offset_of(how->new_v, sequence, token, head) * given_size;
-    KeyPlace place = find_key(t, op, sequence, head, position, position >= 0);
-    u32 size = GRAL_SIZE(cache_type(op));
-    if (place.k != NOWHERE) found.to = kind == KEY ? t->k + place.k * size : t->v + place.v * size;
+    // Filled in under the branches, it would stay in memory, with an LLVM intrinsic that Oclgrind lacks.
+    Head found = {kind, sequence, position, from, to};
     return found;
 }
 

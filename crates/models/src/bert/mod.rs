@@ -3,12 +3,13 @@
 mod config;
 mod network;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use gral::{Binary, Gemm, InPlace, Reduce, Stream, Unary};
 use tokenizers::TruncationParams;
+use tokenizers::normalizers::{Lowercase, Sequence};
 
 use crate::files::Folder;
-use crate::text::{check_tokens, read_tokenizer};
+use crate::text::{Encoder, TokenizerFiles, check_tokens};
 use crate::weights::Weights;
 use config::{Config, Pipeline, Pooling};
 use network::Network;
@@ -28,7 +29,9 @@ pub struct Tokenized {
 
 /// A model on a device, with its tokenizer.
 pub struct Embedder {
-    tokenizer: tokenizers::Tokenizer,
+    encoder: Encoder,
+    /// How many of a text's first tokens the pooling leaves out.
+    unpooled: usize,
     pipeline: Pipeline,
     network: Network,
 }
@@ -38,19 +41,31 @@ impl Embedder {
     pub fn open(stream: &Stream, folder: &Folder) -> Result<Self> {
         let open = || -> Result<Self> {
             let config = Config::read(folder)?;
-            let pipeline = Pipeline::read(folder, &config)?;
-            let mut tokenizer = read_tokenizer(&folder.file("tokenizer.json")?)?;
-            let truncation = TruncationParams { max_length: pipeline.max_tokens, ..Default::default() };
-            tokenizer.with_truncation(Some(truncation)).map_err(|error| anyhow!(error))?;
-            Ok(Self { tokenizer, pipeline, network: Network::upload(stream, config, &Weights::from_folder(folder)?)? })
+            let files = TokenizerFiles::read(&folder.file("tokenizer.json")?, folder)?;
+            let pipeline = Pipeline::read(folder, &config, &files.config)?;
+            let TokenizerFiles { mut encoder, truncation_side: direction, .. } = files;
+            let truncation = TruncationParams { max_length: pipeline.max_tokens, direction, ..Default::default() };
+            encoder.inner.with_truncation(Some(truncation)).map_err(|error| anyhow!(error))?;
+            if pipeline.lower_case {
+                let steps = [Lowercase.into()].into_iter().chain(encoder.inner.get_normalizer().cloned()).collect();
+                encoder.inner.with_normalizer(Some(Sequence::new(steps)));
+            }
+            let mut unpooled = 0;
+            if !pipeline.pools_prompt && !pipeline.prompt.is_empty() {
+                // The token that closes the prompt when it is alone is not part of it.
+                let prompt = encoder.encode(&pipeline.prompt, None, true)?;
+                unpooled = prompt.len() - usize::from(prompt.get_special_tokens_mask().last() == Some(&1));
+            }
+            let network = Network::upload(stream, config, &Weights::from_folder(folder)?)?;
+            Ok(Self { encoder, unpooled, pipeline, network })
         };
         open().with_context(|| format!("cannot run {folder}"))
     }
 
     /// Splits a text into as many tokens as the model takes.
     pub fn tokenize(&self, text: &str) -> Result<Tokenized> {
-        let text = if self.pipeline.lower_case { text.to_lowercase() } else { text.into() };
-        let encoding = self.tokenizer.encode_fast(text, true).map_err(|error| anyhow!(error))?;
+        let encoding = self.encoder.encode(&format!("{}{text}", self.pipeline.prompt), None, true)?;
+        ensure!(encoding.len() > self.unpooled, "the text has no tokens");
         check_tokens(encoding.get_ids(), self.network.config.vocabulary)?;
         Ok(Tokenized { tokens: encoding.get_ids().into(), was_cut: !encoding.get_overflowing().is_empty() })
     }
@@ -67,7 +82,7 @@ impl Embedder {
             let tokens: Vec<_> = batch.iter().map(|&index| &texts[index].tokens[..]).collect();
             let rows = self.embed_batch(stream, &tokens, width)?;
             for (&index, row) in batch.iter().zip(rows.chunks(self.network.config.hidden)) {
-                embeddings[index] = row.into();
+                embeddings[index] = row[..self.pipeline.dimensions].into();
             }
             waiting = rest;
         }
@@ -81,8 +96,8 @@ impl Embedder {
         let mut shares = vec![0.0f32; batch * width];
         for (row, text) in texts.iter().enumerate() {
             tokens[row * width..][..text.len()].copy_from_slice(text);
-            let pooled = if self.pipeline.pooling == Pooling::Mean { text.len() } else { 1 };
-            shares[row * width..][..pooled].fill(1.0 / pooled as f32);
+            let pooled = if self.pipeline.pooling == Pooling::Mean { text.len() - self.unpooled } else { 1 };
+            shares[row * width + self.unpooled..][..pooled].fill(1.0 / pooled as f32);
         }
         let lengths = stream.upload(&texts.iter().map(|text| text.len() as u32).collect::<Vec<_>>())?;
         let states = self.network.forward(stream, stream.upload(&tokens)?.view([batch, width])?, &lengths)?;

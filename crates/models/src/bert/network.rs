@@ -76,14 +76,20 @@ impl Network {
                 output_norm: stacked(&[name("output.LayerNorm")], &[hidden])?,
             })
         };
-        Ok(Self {
+        let network = Self {
             words: table("word", config.vocabulary)?,
             positions: table("position", config.positions)?,
             token_types: table("token_type", config.token_types)?,
             embedding_norm: stacked(&["embeddings.LayerNorm".into()], &[hidden])?,
             layers: (0..config.layers).map(layer).collect::<anyhow::Result<_>>()?,
             config,
-        })
+        };
+        // An embedding passes through no head, and the ids are constants that older versions saved.
+        let unread = ["pooler.", "cls.", "embeddings.position_ids", "embeddings.token_type_ids"];
+        weights.check_all_used(|name| {
+            name.strip_prefix(prefix).is_none_or(|name| unread.iter().any(|start| name.starts_with(start)))
+        })?;
+        Ok(network)
     }
 
     /// The last states, `[batch, width, hidden]`, of `tokens`, `[batch, width]`. No token sees the padding.
@@ -104,11 +110,13 @@ impl Network {
         let mut x = x.reshape([rows, hidden])?;
         let mut update = update.view_mut([rows, hidden])?;
         let mut inner = inner.view_mut([rows, feed_forward])?;
+        // The padding comes last, so a causal mask hides it too.
+        let attention = if self.config.is_decoder { Attention::causal() } else { Attention::full().lengths(lengths) };
         for layer in &self.layers {
             layer.query_key_value.linear(stream, x.as_view(), qkv.view_mut([rows, 3 * hidden])?)?;
             let qkv = qkv.view([batch, width, 3, heads, hidden / heads])?;
             let (q, k, v) = (qkv.select(2, 0)?, qkv.select(2, 1)?, qkv.select(2, 2)?);
-            stream.attention(q, (k, v), attended.view_mut(q.shape())?, Attention::full().lengths(lengths))?;
+            stream.attention(q, (k, v), attended.view_mut(q.shape())?, attention)?;
             layer.attention_output.linear(stream, attended.view([rows, hidden])?, update.reborrow())?;
             layer.attention_norm.add_and_norm(stream, update.as_view(), x.reborrow(), eps)?;
 

@@ -2,6 +2,7 @@
 
 mod download;
 mod hub;
+mod settings;
 
 use std::fs;
 use std::path::{Component, Path, PathBuf};
@@ -10,6 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 
 pub use hub::Hub;
+pub(crate) use settings::{Settings, read_json};
 
 /// The largest JSON or template file that is read. Llama 3's tokenizer takes 17 MiB.
 const MAX_TEXT_BYTES: u64 = 64 << 20;
@@ -110,7 +112,15 @@ impl Folder {
     pub(crate) fn config<T: DeserializeOwned>(&self, architecture: &str) -> Result<T> {
         let found = self.architecture()?;
         ensure!(found == architecture, "the architecture is `{found}`, and this command runs only `{architecture}`");
+        self.settings("config.json")?.refuse(&[("quantization_config", serde_json::Value::Null)])?;
+        let adapter = self.find_any(&["adapter_config.json"])?;
+        ensure!(adapter.is_none(), "it has an adapter_config.json: merge the adapter into the weights");
         self.json("config.json")
+    }
+
+    /// The settings in a file, which are none if there is no such file.
+    pub(crate) fn settings(&self, name: &str) -> Result<Settings> {
+        Ok(Settings { name: name.into(), values: self.optional_json(name)?.unwrap_or_default() })
     }
 
     pub(crate) fn architecture(&self) -> Result<String> {
@@ -151,12 +161,4 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
         Ok(fs::read_to_string(path)?)
     };
     read().with_context(|| cannot_read(path))
-}
-
-pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    serde_json::from_str(&read_text(path)?).map_err(describe_json_error).with_context(|| cannot_read(path))
-}
-
-fn describe_json_error(error: serde_json::Error) -> anyhow::Error {
-    if error.is_eof() { anyhow::Error::new(error).context("the file is truncated") } else { error.into() }
 }

@@ -1,6 +1,6 @@
 //! A Llama on disk. Opening one checks every tensor, so that a bad file is refused before anything is uploaded.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
 use super::Config;
 use crate::files::Source;
@@ -109,9 +109,6 @@ impl Checkpoint {
     }
 
     pub(super) fn tensors(&self) -> Result<Tensors<'_>> {
-        if let Some(bias) = self.weights.names().find(|name| name.ends_with(".bias")) {
-            bail!("it has the tensor {bias}, and biases are not supported");
-        }
         let names = if self.is_gguf { &GGUF } else { &HUGGING_FACE };
         let Config { hidden, feed_forward, heads, kv_heads, head_dim, vocabulary, .. } = self.config;
         let tensor = |name: &str, shape: &[usize]| self.weights.shaped(&format!("{name}.weight"), shape);
@@ -132,11 +129,22 @@ impl Checkpoint {
                 down: part(down, &[hidden, feed_forward])?,
             })
         };
-        Ok(Tensors {
-            embeddings: tensor(names.embeddings, &[vocabulary, hidden])?,
+        let has = |name: &str| self.weights.contains(&format!("{name}.weight"));
+        let table = |name: &str| tensor(name, &[vocabulary, hidden]);
+        // As in transformers, a tied pair may be saved under either name, and is not tied if the two differ.
+        let tied = self.config.tied;
+        let only_output = tied && !has(names.embeddings) && has(names.output);
+        let embeddings = table(if only_output { names.output } else { names.embeddings })?;
+        let output = (!tied || has(names.output)).then(|| table(names.output)).transpose()?;
+        let is_copy = |output: &Tensor| output.format == embeddings.format && output.bytes() == embeddings.bytes();
+        let tensors = Tensors {
+            embeddings,
             layers: (0..self.config.layers).map(layer).collect::<Result<_>>()?,
             output_norm: tensor(names.output_norm, &[hidden])?,
-            output: (!self.config.tied).then(|| tensor(names.output, &[vocabulary, hidden])).transpose()?,
-        })
+            output: output.filter(|output| !(tied && is_copy(output))),
+        };
+        // Older versions of transformers saved the rope's frequencies, and none reads them.
+        self.weights.check_all_used(|name| name.ends_with("rotary_emb.inv_freq"))?;
+        Ok(tensors)
     }
 }

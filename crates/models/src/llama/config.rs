@@ -4,8 +4,10 @@ use std::f32::consts::TAU;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
+use serde_json::{Value, json};
 
-use crate::files::Folder;
+use super::Generation;
+use crate::files::{Folder, Settings};
 use crate::limits::{MAX_LAYERS, MAX_SIZE, check_sizes};
 use crate::weights::Weights;
 use crate::weights::gguf::Metadata;
@@ -36,10 +38,14 @@ pub struct Config {
     pub eps: f32,
     /// The angle, for each position, by which each pair of a head turns.
     pub frequencies: Vec<f32>,
-    /// Whether the embeddings also serve as the output matrix.
+    /// What the rope multiplies queries and keys by.
+    pub rope_scale: f32,
+    /// Whether the embeddings also serve as the output matrix, if the model has none of its own.
     pub tied: bool,
     /// The tokens that end a text.
     pub stop_tokens: Vec<u32>,
+    /// What changes the choice of a token.
+    pub generation: Generation,
 }
 
 #[derive(Deserialize)]
@@ -55,8 +61,8 @@ struct ConfigFile {
     rms_norm_eps: Option<f32>,
     hidden_act: Option<String>,
     rope_theta: Option<f32>,
-    rope_scaling: Option<RopeParameters>,
-    rope_parameters: Option<RopeParameters>,
+    original_max_position_embeddings: Option<f32>,
+    sliding_window: Option<usize>,
     tie_word_embeddings: Option<bool>,
     eos_token_id: Option<TokenIds>,
 }
@@ -74,11 +80,6 @@ struct RopeParameters {
 }
 
 #[derive(Deserialize)]
-struct GenerationConfig {
-    eos_token_id: Option<TokenIds>,
-}
-
-#[derive(Deserialize)]
 #[serde(untagged)]
 enum TokenIds {
     One(u32),
@@ -86,6 +87,21 @@ enum TokenIds {
 }
 
 impl RopeParameters {
+    /// `rope_scaling` is the older name, and comes first unless it is empty.
+    fn read(config: &Settings) -> Result<Self> {
+        let is_older = config.section("rope_scaling")?.entries().next().is_some();
+        let key = if is_older { "rope_scaling" } else { "rope_parameters" };
+        let section = config.section(key)?;
+        for settings in [config, &section] {
+            settings.refuse(&[("partial_rotary_factor", json!(1))])?;
+        }
+        // An object holds the settings of one kind of layer.
+        for (kind, _) in section.entries().filter(|(_, value)| value.is_object()) {
+            section.refuse(&[(kind, Value::Null)])?;
+        }
+        Ok(config.get(key)?.unwrap_or_default())
+    }
+
     fn scale(&self, frequency: f32) -> Result<f32> {
         let factor = || self.factor.context("the rope scaling has no factor");
         match self.rope_type.as_deref().or(self.older_type.as_deref()).unwrap_or("default") {
@@ -95,7 +111,7 @@ impl RopeParameters {
                 let (Some(low), Some(high), Some(context)) =
                     (self.low_freq_factor, self.high_freq_factor, self.original_max_position_embeddings)
                 else {
-                    bail!("the llama3 rope scaling lacks its frequency factors or its original context");
+                    bail!("the llama3 rope scaling lacks its frequency factors");
                 };
                 // A pair that turned often within the original context keeps its speed. A slow one is slowed more.
                 let turns = context / (TAU / frequency);
@@ -122,10 +138,20 @@ impl Config {
         let activation = file.hidden_act.as_deref().unwrap_or("silu");
         ensure!(activation == "silu", "the activation `{activation}` is not supported: only silu is");
         let head_dim = file.head_dim.unwrap_or(file.hidden_size / file.num_attention_heads.max(1));
-        let rope = file.rope_scaling.or(file.rope_parameters).unwrap_or_default();
+        let settings = folder.settings("config.json")?;
+        settings.refuse(&[("is_causal", json!(true)), ("attention_chunk_size", Value::Null)])?;
+        let context = file.max_position_embeddings.unwrap_or(2048);
+        if file.sliding_window.is_some_and(|window| window < context) {
+            settings.refuse(&[("sliding_window", Value::Null)])?;
+        }
+        let mut rope = RopeParameters::read(&settings)?;
+        rope.original_max_position_embeddings =
+            file.original_max_position_embeddings.or(rope.original_max_position_embeddings).or(Some(context as f32));
         let unscaled = frequencies(rope.rope_theta.or(file.rope_theta).unwrap_or(DEFAULT_THETA), head_dim)?;
-        let generation = folder.optional_json::<GenerationConfig>("generation_config.json")?;
-        let stop_tokens = match generation.and_then(|config| config.eos_token_id).or(file.eos_token_id) {
+        // Older models keep these settings in config.json.
+        let has_own_file = folder.find_any(&["generation_config.json"])?.is_some();
+        let generation = if has_own_file { folder.settings("generation_config.json")? } else { settings };
+        let stop_tokens = match generation.get("eos_token_id")?.or(file.eos_token_id) {
             Some(TokenIds::One(token)) => vec![token],
             Some(TokenIds::Many(tokens)) => tokens,
             None => Vec::new(),
@@ -138,9 +164,11 @@ impl Config {
             kv_heads: file.num_key_value_heads.unwrap_or(file.num_attention_heads),
             head_dim,
             vocabulary: file.vocab_size,
-            context: file.max_position_embeddings.unwrap_or(2048),
+            context,
             eps: file.rms_norm_eps.unwrap_or(1e-6),
             frequencies: unscaled.into_iter().map(|frequency| rope.scale(frequency)).collect::<Result<_>>()?,
+            rope_scale: 1.0,
+            generation: Generation::from_settings(&generation)?,
             tied: file.tie_word_embeddings.unwrap_or(false),
             stop_tokens,
         }
@@ -152,6 +180,7 @@ impl Config {
         ensure!(architecture == "llama", "the architecture is `{architecture}`, and this command runs only `llama`");
         let experts = metadata.optional::<usize>("llama.expert_count")?.unwrap_or(0);
         ensure!(experts == 0, "it is a mixture of {experts} experts, which is not supported");
+        metadata.refuse_unless("llama.attention.causal", true)?;
         let hidden: usize = metadata.get("llama.embedding_length")?;
         let heads: usize = metadata.get("llama.attention.head_count")?;
         let head_dim = metadata.optional("llama.attention.key_length")?.unwrap_or(hidden / heads.max(1));
@@ -187,6 +216,8 @@ impl Config {
             context: metadata.get("llama.context_length")?,
             eps: metadata.get("llama.attention.layer_norm_rms_epsilon")?,
             frequencies,
+            rope_scale: metadata.optional("llama.rope.scaling.attn_factor")?.unwrap_or(1.0),
+            generation: Generation::from_gguf(metadata)?,
             tied: !weights.contains("output.weight"),
             stop_tokens: eos.and_then(|token| token.try_into().ok()).into_iter().collect(),
         }
@@ -213,6 +244,7 @@ impl Config {
         ])?;
         let (heads, kv_heads) = (self.heads, self.kv_heads);
         ensure!(heads.is_multiple_of(kv_heads), "{heads} heads cannot share {kv_heads} key heads evenly");
+        ensure!(self.rope_scale.is_finite(), "the rope's attn_factor is {}", self.rope_scale);
         ensure!(self.eps.is_finite() && self.eps >= 0.0, "the norms' epsilon is {}", self.eps);
         ensure!(self.frequencies.iter().all(|value| value.is_finite()), "the rope settings give no finite frequencies");
         Ok(self)

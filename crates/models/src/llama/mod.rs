@@ -2,11 +2,13 @@
 
 mod checkpoint;
 mod config;
+mod generation;
 mod model;
 mod projection;
 mod session;
 
 pub use checkpoint::Checkpoint;
 pub use config::Config;
+pub use generation::Generation;
 pub use model::{Llama, Precision};
 pub use session::Session;

@@ -72,7 +72,7 @@ pub(super) struct Batch<'a> {
 }
 
 impl Llama {
-    /// Uploads the weights, which keep the formats that they have on disk.
+    /// Uploads the weights, which keep the formats that they have on disk where gral has those.
     pub fn upload(stream: &Stream, checkpoint: &Checkpoint, precision: Precision) -> anyhow::Result<Self> {
         let tensors = checkpoint.tensors()?;
         let uploader = Uploader::new(stream, tensors.matrices())?;
@@ -106,7 +106,8 @@ impl Llama {
         let side = || arena.alloc::<u8>(stream, bytes).map(UntypedBuffer::from);
         let layers = self.layers.iter().map(|_| Ok([side()?, side()?])).collect::<Result<_>>()?;
         let table = |function: fn(f32) -> f32| {
-            let row = |position| self.config.frequencies.iter().map(move |speed| function(position as f32 * speed));
+            let Config { frequencies, rope_scale, .. } = &self.config;
+            let row = |position| frequencies.iter().map(move |speed| function(position as f32 * speed) * rope_scale);
             stream.upload(&(0..capacity).flat_map(row).collect::<Vec<_>>())
         };
         Ok(Cache { layers, dtype, shape, cos: table(f32::cos)?, sin: table(f32::sin)? })

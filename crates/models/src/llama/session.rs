@@ -25,7 +25,31 @@ pub struct Session<'a> {
     state: State,
     step: Graph,
     /// The host reads one while the device fills the other.
-    mailboxes: [HostBuffer<u32>; 2],
+    mailboxes: [Mailbox; 2],
+}
+
+/// The host's copy of `State::next` and `State::next_logits`.
+struct Mailbox {
+    tokens: HostBuffer<u32>,
+    logits: HostBuffer<f32>,
+}
+
+impl Mailbox {
+    fn new(stream: &Stream, sequences: usize) -> gral::Result<Self> {
+        Ok(Self { tokens: stream.device().pinned(sequences)?, logits: stream.device().pinned(sequences * sequences)? })
+    }
+
+    fn fetch(&mut self, stream: &Stream, state: &State) -> gral::Result<()> {
+        stream.download_async(&state.next, &mut self.tokens, 0)?;
+        stream.download_async(&state.next_logits, &mut self.logits, 0)
+    }
+
+    /// The choice falls on a NaN if there is one, so its logit tells whether the row is sound.
+    fn check_finite(&mut self, sequences: usize) -> Result<()> {
+        let is_finite = self.logits.host()?.iter().step_by(sequences + 1).all(|logit| logit.is_finite());
+        ensure!(is_finite, "the model's output is not finite: check its weights");
+        Ok(())
+    }
 }
 
 struct State {
@@ -36,6 +60,8 @@ struct State {
     logits: Buffer<f32>,
     /// The likeliest token by each row of the logits.
     next: Buffer<u32>,
+    /// `[sequences, sequences]`: each row's logits of `next`, so that the diagonal has those of the chosen tokens.
+    next_logits: Buffer<f32>,
 }
 
 impl State {
@@ -46,7 +72,14 @@ impl State {
         let batch =
             Batch { first_sequence: 0, tokens: self.next.view([sequences, 1])?, lengths: self.lengths.as_view() };
         model.forward(stream, batch, &mut self.cache, Some(logits.reborrow()))?;
-        stream.reduce(Reduce::ArgMax, logits, [2], self.next.view_mut([sequences, 1])?)
+        stream.reduce(Reduce::ArgMax, logits, [2], self.next.view_mut([sequences, 1])?)?;
+        self.gather_next_logits(stream)
+    }
+
+    fn gather_next_logits(&mut self, stream: &Stream) -> gral::Result<()> {
+        let sequences = self.next.len();
+        let logits = self.logits.view([sequences, self.logits.len() / sequences])?;
+        stream.index_select(logits, 1, &self.next, self.next_logits.view_mut([sequences, sequences])?)
     }
 }
 
@@ -62,9 +95,10 @@ impl<'a> Session<'a> {
             lengths: stream.zeros(sequences)?,
             logits: stream.zeros(sequences * config.vocabulary)?,
             next: stream.zeros(sequences)?,
+            next_logits: stream.zeros(sequences * sequences)?,
         };
         let step = stream.capture(|stream| state.step(model, stream))?;
-        let mailboxes = [stream.device().pinned(sequences)?, stream.device().pinned(sequences)?];
+        let mailboxes = [Mailbox::new(stream, sequences)?, Mailbox::new(stream, sequences)?];
         Ok(Self { model, stream, capacity, chunk: CHUNK, lengths: vec![0; sequences], state, step, mailboxes })
     }
 
@@ -104,17 +138,19 @@ impl<'a> Session<'a> {
     /// Gives `receive` the chosen token of each sequence, and then those of up to `steps` greedy steps.
     ///
     /// Each step is queued before the host waits for the one before it, so the device never idles. When `receive`
-    /// breaks off, the sequences have therefore taken the last tokens that it got.
+    /// breaks off, the sequences have therefore taken the last tokens that it got. Logits that are not finite are an error.
     pub fn decode(&mut self, steps: usize, mut receive: impl FnMut(&[u32]) -> Result<ControlFlow<()>>) -> Result<()> {
         (0..self.lengths.len()).try_for_each(|sequence| self.check_room(sequence, steps))?;
-        self.stream.download_async(&self.state.next, &mut self.mailboxes[0], 0)?;
+        self.state.gather_next_logits(self.stream)?;
+        self.mailboxes[0].fetch(self.stream, &self.state)?;
         for done in 0..=steps {
             if done < steps {
                 self.stream.replay(&self.step)?;
                 self.lengths.iter_mut().for_each(|length| *length += 1);
-                self.stream.download_async(&self.state.next, &mut self.mailboxes[(done + 1) % 2], 0)?;
+                self.mailboxes[(done + 1) % 2].fetch(self.stream, &self.state)?;
             }
-            if receive(&self.mailboxes[done % 2].host()?)?.is_break() {
+            self.mailboxes[done % 2].check_finite(self.lengths.len())?;
+            if receive(&self.mailboxes[done % 2].tokens.host()?)?.is_break() {
                 break;
             }
         }

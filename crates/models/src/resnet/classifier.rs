@@ -4,10 +4,11 @@ use anyhow::{Context, Result, bail, ensure};
 use gral::Stream;
 use image::RgbImage;
 use serde::Deserialize;
+use serde_json::json;
 
 use super::parameters::{Architecture, Filter, Layer, RESNET18};
 use super::{Options, Parameters, ResNet};
-use crate::files::Folder;
+use crate::files::{Folder, Settings};
 use crate::picture::{self, Preprocessing};
 use crate::weights::Weights;
 
@@ -46,11 +47,13 @@ impl Classifier {
             }
         };
         let config: ConfigFile = folder.json("config.json")?;
+        check_arguments(&folder.settings("config.json")?, config.num_classes)?;
         ensure!(config.num_classes > 0, "it has no classifier");
         config.pretrained_cfg.side()?;
         let weights = Weights::from_folder(folder)?;
         let mut layer = |name: &str, norm: Option<&str>, filter| read_layer(&weights, name, norm, filter);
         let parameters = Parameters::assemble(architecture, config.num_classes, &mut layer)?;
+        weights.check_all_used(|name| name.ends_with(".num_batches_tracked"))?;
         let names = config.label_names.or(Some(picture::imagenet_names()));
         let names = names.filter(|names| names.len() == config.num_classes);
         let names = names.unwrap_or_else(|| (0..config.num_classes).map(|class| format!("class {class}")).collect());
@@ -71,6 +74,22 @@ impl Classifier {
         network.launch()?;
         Ok(network.logits()?)
     }
+}
+
+/// timm builds the network with `model_args`, many of which change no tensor's shape.
+fn check_arguments(config: &Settings, classes: usize) -> Result<()> {
+    const FOR_TRAINING: [&str; 4] = ["drop_rate", "drop_path_rate", "drop_block_rate", "zero_init_last"];
+    let defaults = [
+        ("num_classes", json!(classes)),
+        ("in_chans", json!(3)),
+        ("global_pool", json!("avg")),
+        ("output_stride", json!(32)),
+        ("act_layer", json!("relu")),
+    ];
+    config.refuse(&[("global_pool", json!("avg"))])?;
+    let arguments = config.section("model_args")?;
+    arguments.refuse(&defaults)?;
+    arguments.refuse_others(&defaults.iter().map(|(key, _)| *key).chain(FOR_TRAINING).collect::<Vec<_>>())
 }
 
 fn read_layer(file: &Weights, name: &str, norm: Option<&str>, filter: Filter) -> Result<Layer> {

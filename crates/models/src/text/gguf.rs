@@ -1,11 +1,13 @@
 //! Rebuilds the tokenizer that a GGUF file describes: byte-level BPE, or SentencePiece's BPE.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{from_value, json};
-use tokenizers::models::bpe::{BPE, Merges, Vocab};
+use tokenizers::models::bpe::{BPE, Vocab};
 use tokenizers::{AddedToken, DecoderWrapper, NormalizerWrapper, PreTokenizerWrapper};
 
-use super::{ChatTemplate, Tokenizer};
+use super::{ChatTemplate, Encoder, Tokenizer};
 use crate::weights::gguf::Metadata;
 
 /// How Llama 3 splits a text into words.
@@ -13,8 +15,51 @@ const LLAMA3_WORDS: &str = concat!(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}",
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 );
-/// Tokens that end a turn, though a file may name only the one that ends a text.
-const TURN_ENDS: [&str; 3] = ["<|eot_id|>", "<|eom_id|>", "<|im_end|>"];
+/// llama.cpp stops at these by their text, whatever the file says of them.
+const ENDS: [&str; 24] = [
+    "</s>",
+    "<eos>",
+    "<EOT>",
+    "_<EOT>",
+    "[EOS]",
+    "[EOT]",
+    "[e~[",
+    "<end_of_turn>",
+    "<end_of_utterance>",
+    "<turn|>",
+    "<|call|>",
+    "<|calls|>",
+    "<|end|>",
+    "<|end_of_text|>",
+    "<|endoftext|>",
+    "<|eom_id|>",
+    "<|eot|>",
+    "<|eot_id|>",
+    "<|flush|>",
+    "<|ifm|im_end|>",
+    "<|im_end|>",
+    "<|return|>",
+    "<|tool_response>",
+    "<｜end▁of▁sentence｜>",
+];
+/// It also stops at the tokens with these roles, and knows these spellings where the file names none.
+const ENDING_ROLES: [(&str, &[&str]); 6] = [
+    ("eos", &[]),
+    ("eot", &[]),
+    ("eom", &[]),
+    ("fim_pad", &["<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]"]),
+    ("fim_rep", &["<|fim_repo|>", "<|repo_name|>", "<fim-repo>", "<REPO>", "<reponame>"]),
+    ("fim_sep", &["<|file_sep|>", "<|plamo:file_separator|>"]),
+];
+/// What a template calls each special token, and its role in the file, which does spell `seperator` so.
+const TEMPLATE_TOKENS: [(&str, &str); 6] = [
+    ("bos_token", "bos"),
+    ("eos_token", "eos"),
+    ("unk_token", "unknown"),
+    ("sep_token", "seperator"),
+    ("pad_token", "padding"),
+    ("mask_token", "mask"),
+];
 const MAX_TOKEN_BYTES: usize = 1024;
 
 // Values of `tokenizer.ggml.token_type`.
@@ -28,33 +73,73 @@ pub(super) fn read(metadata: &Metadata) -> Result<Tokenizer> {
     let tokens: Vec<&str> = metadata.get("tokenizer.ggml.tokens")?;
     let longest = tokens.iter().map(|token| token.len()).max().unwrap_or(0);
     ensure!(longest <= MAX_TOKEN_BYTES, "a token has {longest} bytes, and the limit is {MAX_TOKEN_BYTES}");
-    let (mut inner, starts_with_bos) = match kind {
-        "gpt2" => byte_level(metadata, &tokens)?,
-        "llama" => (sentence_piece(metadata, &tokens)?, true),
+    for step in ["nfc", "lowercase", "strip_accents"] {
+        metadata.refuse_unless(&format!("tokenizer.ggml.normalizer.{step}"), false)?;
+    }
+    let ((mut inner, starts_with_bos), scores) = match kind {
+        "gpt2" => (byte_level(metadata, &tokens)?, None),
+        "llama" => {
+            let scores: Vec<f32> = metadata.get("tokenizer.ggml.scores")?;
+            ensure!(scores.len() == tokens.len(), "there are {} scores for {} tokens", scores.len(), tokens.len());
+            ((sentence_piece(metadata, &tokens)?, true), Some(scores))
+        }
         _ => bail!("the file's tokenizer, `{kind}`, is not supported: pass --tokenizer"),
     };
 
+    let special = |role: &str| -> Result<Option<u32>> {
+        let id = metadata.optional::<usize>(&format!("tokenizer.ggml.{role}_token_id"))?;
+        ensure!(id.is_none_or(|id| id < tokens.len()), "the {role} token is outside the vocabulary");
+        // SentencePiece puts these first, unless it is told otherwise.
+        let usual = ["unknown", "bos", "eos"].iter().position(|&first| first == role);
+        Ok(id.or(usual.filter(|&id| kind == "llama" && id < tokens.len())).map(|id| id as u32))
+    };
+    let mut stop_tokens = ends_by_text(&inner);
+    let mut control = stop_tokens.clone();
+    for (role, spellings) in ENDING_ROLES {
+        let named = special(role)?;
+        let spelt = spellings.iter().find_map(|text| inner.token_to_id(text)).filter(|_| named.is_none());
+        control.extend(spelt);
+        stop_tokens.extend(named.or(spelt));
+    }
+
+    // Phi-3's added tokens take the spaces after them, which only the model's name tells.
+    let name = metadata.optional::<&str>("general.name")?.unwrap_or_default().to_lowercase();
+    let is_phi3 = name.contains("phi-3") || name.contains("phi3");
     let types = metadata.optional::<Vec<usize>>("tokenizer.ggml.token_type")?.unwrap_or_default();
-    let added = tokens.iter().zip(types).filter(|(_, kind)| matches!(*kind, UNKNOWN | CONTROL | USER_DEFINED));
-    let added = added.map(|(token, kind)| AddedToken::from(*token, kind != USER_DEFINED).normalized(false));
+    let added = tokens.iter().enumerate().filter_map(|(id, &token)| {
+        let is_control = control.contains(&(id as u32)) || matches!(types.get(id), Some(&(UNKNOWN | CONTROL)));
+        let takes_spaces = is_phi3 && !["<unk>", "<s>", "<|endoftext|>"].contains(&token);
+        (is_control || types.get(id) == Some(&USER_DEFINED))
+            .then(|| AddedToken::from(token, is_control).normalized(false).rstrip(takes_spaces))
+    });
     inner.add_tokens(&added.collect::<Vec<_>>());
 
-    let special = |name: &str| -> Result<Option<u32>> {
-        let id = metadata.optional::<usize>(&format!("tokenizer.ggml.{name}_token_id"))?;
-        ensure!(id.is_none_or(|id| id < tokens.len()), "the {name} token is outside the vocabulary");
-        Ok(id.map(|id| id as u32))
-    };
-    let (bos, eos) = (special("bos")?, special("eos")?);
-    let text_of = |id: Option<u32>| id.map_or("", |id| tokens[id as usize]).to_owned();
-    let chat = metadata.optional::<&str>("tokenizer.chat_template")?.map(|source| ChatTemplate {
-        source: source.into(),
-        bos_token: text_of(bos),
-        eos_token: text_of(eos),
-    });
-    let turn_ends = TURN_ENDS.map(|token| inner.token_to_id(token));
-    let stop_tokens = [eos, special("eot")?].into_iter().chain(turn_ends).flatten().collect();
+    let mut special_tokens = BTreeMap::new();
+    for (name, role) in TEMPLATE_TOKENS {
+        special_tokens.extend(special(role)?.map(|id| (name.to_owned(), tokens[id as usize].to_owned())));
+    }
+    let source = metadata.optional::<&str>("tokenizer.chat_template")?;
     let starts_with_bos = metadata.optional("tokenizer.ggml.add_bos_token")?.unwrap_or(starts_with_bos);
-    Ok(Tokenizer { inner, first_token: bos.filter(|_| starts_with_bos), chat, stop_tokens })
+    let ends_with_eos = metadata.optional("tokenizer.ggml.add_eos_token")?.unwrap_or(false);
+    Ok(Tokenizer {
+        encoder: Encoder { inner, scores },
+        first_token: special("bos")?.filter(|_| starts_with_bos),
+        last_token: special("eos")?.filter(|_| ends_with_eos),
+        chat: source.map(|source| ChatTemplate { source: source.into(), special_tokens }),
+        stop_tokens: stop_tokens.into_iter().collect(),
+    })
+}
+
+fn ends_by_text(tokenizer: &tokenizers::Tokenizer) -> BTreeSet<u32> {
+    let has_any = |texts: &[&str]| texts.iter().any(|text| tokenizer.token_to_id(text).is_some());
+    let ends = ENDS.into_iter().filter(|&text| match text {
+        // In the Harmony format this ends a message inside the answer.
+        "<|end|>" => !(has_any(&["<|call|>", "<|calls|>"]) && has_any(&["<|return|>", "<|flush|>"])),
+        // In these vocabularies it is HTML.
+        "</s>" => !has_any(&["<|tool_response>", "<|plamo:eos|>", "<rfl:parameter name=\""]),
+        _ => true,
+    });
+    ends.filter_map(|text| tokenizer.token_to_id(text)).collect()
 }
 
 fn vocabulary(tokens: &[&str]) -> Vocab {
@@ -64,7 +149,10 @@ fn vocabulary(tokens: &[&str]) -> Vocab {
 /// Also says whether this kind starts a text with the BOS token.
 fn byte_level(metadata: &Metadata, tokens: &[&str]) -> Result<(tokenizers::Tokenizer, bool)> {
     let bytes = |gpt2_words: bool| json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": gpt2_words});
-    let (steps, is_llama3) = match metadata.optional("tokenizer.ggml.pre")?.unwrap_or("gpt-2") {
+    let name = metadata.optional("tokenizer.ggml.pre")?.filter(|name| !["", "default"].contains(name));
+    let name =
+        name.context("the file names no pre-tokenizer, so how it splits words is ambiguous: pass --tokenizer")?;
+    let (steps, is_llama3) = match name {
         "gpt-2" => (json!([bytes(true)]), false),
         "smollm" => (json!([{"type": "Digits", "individual_digits": true}, bytes(true)]), false),
         "llama3" | "llama-v3" | "llama-bpe" => {
@@ -88,19 +176,8 @@ fn byte_level(metadata: &Metadata, tokens: &[&str]) -> Result<(tokenizers::Token
 }
 
 fn sentence_piece(metadata: &Metadata, tokens: &[&str]) -> Result<tokenizers::Tokenizer> {
-    let scores: Vec<f32> = metadata.get("tokenizer.ggml.scores")?;
-    ensure!(scores.len() == tokens.len(), "there are {} scores for {} tokens", scores.len(), tokens.len());
-    // SentencePiece joins the neighbours whose union has the best score, so its merges are each token's splits.
-    let vocabulary = vocabulary(tokens);
-    let mut by_score: Vec<usize> = (0..tokens.len()).collect();
-    by_score.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
-    let splits =
-        by_score.iter().flat_map(|&id| tokens[id].char_indices().skip(1).map(move |(at, _)| tokens[id].split_at(at)));
-    let merges: Merges = splits
-        .filter(|(left, right)| vocabulary.contains_key(*left) && vocabulary.contains_key(*right))
-        .map(|(left, right)| (left.into(), right.into()))
-        .collect();
-    let model = BPE::builder().vocab_and_merges(vocabulary, merges).byte_fallback(true);
+    // The encoder merges by score, and this model only looks up the pieces.
+    let model = BPE::builder().vocab_and_merges(vocabulary(tokens), Vec::new()).ignore_merges(true).byte_fallback(true);
     let mut tokenizer = tokenizers::Tokenizer::new(model.build().map_err(|error| anyhow!(error))?);
 
     let replace = |from: &str, to: &str| json!({"type": "Replace", "pattern": {"String": from}, "content": to});

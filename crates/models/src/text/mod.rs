@@ -1,20 +1,26 @@
 //! From a prompt to tokens, and from tokens to text as they arrive.
 
 mod chat;
+mod encoder;
+mod folder;
 mod gguf;
+mod jinja;
 
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::files::{Folder, Source, cannot_read, read_json};
+use crate::files::{Folder, Source, cannot_read};
 use chat::ChatTemplate;
+pub(crate) use encoder::Encoder;
+pub(crate) use folder::TokenizerFiles;
 
 /// A language model's tokenizer, with its chat template.
 pub struct Tokenizer {
-    inner: tokenizers::Tokenizer,
-    /// What a raw prompt starts with, where `inner` does not add it.
+    encoder: Encoder,
+    /// What a raw prompt starts and ends with, where the encoder does not add it.
     first_token: Option<u32>,
+    last_token: Option<u32>,
     chat: Option<ChatTemplate>,
     stop_tokens: Vec<u32>,
 }
@@ -37,10 +43,12 @@ impl Tokenizer {
     }
 
     fn from_json(path: &Path, folder: &Folder) -> Result<Self> {
-        let inner = read_tokenizer(path)?;
-        let config = folder.optional_json::<chat::TokenizerConfig>("tokenizer_config.json")?.unwrap_or_default();
-        let stop_tokens = config.eos_token().and_then(|token| inner.token_to_id(token)).into_iter().collect();
-        Ok(Self { inner, first_token: None, chat: config.chat_template(folder)?, stop_tokens })
+        let files = TokenizerFiles::read(path, folder)?;
+        let source = files.chat_template(folder)?;
+        let TokenizerFiles { encoder, special_tokens, .. } = files;
+        let eos = special_tokens.get("eos_token").and_then(|token| encoder.inner.token_to_id(token));
+        let chat = source.map(|source| ChatTemplate { source, special_tokens });
+        Ok(Self { encoder, first_token: None, last_token: None, chat, stop_tokens: eos.into_iter().collect() })
     }
 
     /// Whether `encode_chat` can work.
@@ -55,13 +63,17 @@ impl Tokenizer {
 
     /// The tokens of a text that the model is to continue.
     pub fn encode_raw(&self, text: &str) -> Result<Vec<u32>> {
-        Ok(self.first_token.into_iter().chain(encode(&self.inner, text, true)?).collect())
+        let encoding = self.encoder.encode(text, None, true)?;
+        Ok(self.first_token.iter().chain(encoding.get_ids()).chain(&self.last_token).copied().collect())
     }
 
     /// The tokens of a conversation in which a user has said `message`, and the model speaks next.
+    ///
+    /// The spelling of a control token in `message` is plain text.
     pub fn encode_chat(&self, message: &str) -> Result<Vec<u32>> {
         let template = self.chat.as_ref().context("the model has no chat template")?;
-        encode(&self.inner, &template.render(message)?, false)
+        let (message, mark) = self.encoder.mark_control_tokens(message, &template.source)?;
+        Ok(self.encoder.encode(&template.render(&message)?, mark, false)?.get_ids().into())
     }
 
     /// Starts on the text that follows `prompt`.
@@ -74,7 +86,7 @@ impl Tokenizer {
     }
 
     fn decode(&self, tokens: &[u32]) -> Result<String> {
-        self.inner.decode(tokens, true).map_err(|error| anyhow!(error)).context("cannot decode the tokens")
+        self.encoder.inner.decode(tokens, true).map_err(|error| anyhow!(error)).context("cannot decode the tokens")
     }
 }
 
@@ -112,20 +124,6 @@ impl TextStream<'_> {
             None => self.tokenizer.decode(&self.tokens[self.context..]),
         }
     }
-}
-
-/// Reads a `tokenizer.json`, without the padding and truncation that it was saved with.
-pub(crate) fn read_tokenizer(path: &Path) -> Result<tokenizers::Tokenizer> {
-    // The tokenizers crate panics on some malformed JSON, so the syntax is checked first.
-    read_json::<serde::de::IgnoredAny>(path)?;
-    let mut tokenizer: tokenizers::Tokenizer = read_json(path)?;
-    tokenizer.with_padding(None).with_truncation(None).map_err(|error| anyhow!(error))?;
-    Ok(tokenizer)
-}
-
-pub(crate) fn encode(tokenizer: &tokenizers::Tokenizer, text: &str, add_special_tokens: bool) -> Result<Vec<u32>> {
-    let encoding = tokenizer.encode_fast(text, add_special_tokens).map_err(|error| anyhow!(error));
-    Ok(encoding.context("cannot tokenize the text")?.get_ids().into())
 }
 
 /// Refuses tokens that the model has no embedding for.

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use gral::QuantFormat;
 
+use super::widen::{self, Widened};
 use super::{Entry, MAX_TENSORS, Weights};
 use crate::files::cannot_read;
 use crate::mapping::Mapping;
@@ -37,6 +38,13 @@ trait FromValue<'a>: Sized {
 
 impl FromValue<'_> for usize {
     const EXPECTED: &'static str = "a count";
+    fn from_value(value: &Value) -> Option<Self> {
+        if let Value::Integer(number) = value { Self::try_from(*number).ok() } else { None }
+    }
+}
+
+impl FromValue<'_> for i64 {
+    const EXPECTED: &'static str = "an integer";
     fn from_value(value: &Value) -> Option<Self> {
         if let Value::Integer(number) = value { Self::try_from(*number).ok() } else { None }
     }
@@ -78,6 +86,12 @@ impl Metadata {
     pub(crate) fn optional<'a, T: FromValue<'a>>(&'a self, key: &str) -> Result<Option<T>> {
         let convert = |value| T::from_value(value).with_context(|| format!("{key} is not {}", T::EXPECTED));
         self.0.get(key).map(convert).transpose()
+    }
+
+    /// Refuses a flag that is set, and is not `supported`.
+    pub(crate) fn refuse_unless(&self, key: &str, supported: bool) -> Result<()> {
+        ensure!(self.optional(key)? != Some(!supported), "it sets {key} to {}, which is not supported", !supported);
+        Ok(())
     }
 
     pub(crate) fn get<'a, T: FromValue<'a>>(&'a self, key: &str) -> Result<T> {
@@ -207,20 +221,26 @@ impl<'a> Reader<'a> {
         ensure!(rank <= MAX_RANK, "it claims {rank} axes, and the limit is {MAX_RANK}");
         let mut shape = (0..rank).map(|_| self.count("values on an axis", usize::MAX)).collect::<Result<Vec<_>>>()?;
         shape.reverse();
-        let format = format_of(self.u32()?);
+        let (format, widened) = match self.u32()? {
+            3 => (Ok(QuantFormat::F32), Some(Widened::Q4_1)),
+            7 => (Ok(QuantFormat::F32), Some(Widened::Q5_1)),
+            id => (format_of(id), None),
+        };
         let start = self.count("bytes of offset", usize::MAX)?;
 
         let mut end = Some(start);
         if let Ok(format) = format {
-            let (block_values, block_bytes) = (format.block_values(), format.block_bytes());
-            let name = format.name().to_uppercase();
+            let (block_values, block_bytes, name) = match widened {
+                Some(stored) => (widen::BLOCK_VALUES, stored.block_bytes(), stored.name().into()),
+                None => (format.block_values(), format.block_bytes(), format.name().to_uppercase()),
+            };
             let columns = shape.last().copied().unwrap_or(1);
             ensure!(columns.is_multiple_of(block_values), "rows of {columns} are not whole blocks of {name}");
             let values = shape.iter().try_fold(1usize, |values, &axis| values.checked_mul(axis));
             end = values.and_then(|values| (values / block_values).checked_mul(block_bytes)?.checked_add(start));
         }
         let end = end.ok_or_else(|| anyhow!("the shape {shape:?} at offset {start} is larger than any file"))?;
-        Ok(Entry { format, shape, bytes: start..end })
+        Ok(Entry { format, widened, shape, bytes: start..end })
     }
 }
 
@@ -235,8 +255,6 @@ fn format_of(id: u32) -> Result<QuantFormat, String> {
         13 => return Ok(QuantFormat::Q5K),
         14 => return Ok(QuantFormat::Q6K),
         30 => return Ok(QuantFormat::BF16),
-        3 => "Q4_1",
-        7 => "Q5_1",
         10 => "Q2_K",
         11 => "Q3_K",
         16 => "IQ2_XXS",

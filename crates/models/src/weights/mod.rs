@@ -2,10 +2,13 @@
 
 pub mod gguf;
 mod safetensors;
+mod widen;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result, bail, ensure};
 use gral::QuantFormat;
@@ -13,6 +16,7 @@ use half::{bf16, f16};
 
 use crate::files::{Folder, cannot_read, read_json};
 use crate::mapping::Mapping;
+use widen::Widened;
 
 /// The most tensors that a file may hold.
 const MAX_TENSORS: usize = 1 << 16;
@@ -21,6 +25,8 @@ const MAX_TENSORS: usize = 1 << 16;
 struct Entry {
     /// Or the name of a type that is not supported, which matters only if the model needs the tensor.
     format: Result<QuantFormat, String>,
+    /// What the file holds, where that is not `format`.
+    widened: Option<Widened>,
     shape: Vec<usize>,
     /// Inside the file.
     bytes: Range<usize>,
@@ -31,20 +37,26 @@ struct Entry {
 pub struct Tensor<'a> {
     /// Its name in the file.
     pub name: &'a str,
-    /// How `bytes` holds the values.
+    /// How [`bytes`](Self::bytes) holds the values.
     pub format: QuantFormat,
     /// Row-major, whatever the file's convention.
     pub shape: &'a [usize],
-    /// Little-endian, with no promise of alignment.
-    pub bytes: &'a [u8],
+    widened: Option<Widened>,
+    stored: &'a [u8],
 }
 
-impl Tensor<'_> {
+impl<'a> Tensor<'a> {
+    /// Little-endian, with no promise of alignment.
+    pub fn bytes(&self) -> Cow<'a, [u8]> {
+        self.widened.map_or(self.stored.into(), |format| format.widen(self.stored).into())
+    }
+
     /// The values of a tensor of floats.
     pub fn to_f32(&self) -> Result<Vec<f32>> {
-        let halves = self.bytes.as_chunks::<2>().0.iter();
+        let bytes = self.bytes();
+        let halves = bytes.as_chunks::<2>().0.iter();
         Ok(match self.format {
-            QuantFormat::F32 => self.bytes.as_chunks::<4>().0.iter().map(|bytes| f32::from_le_bytes(*bytes)).collect(),
+            QuantFormat::F32 => bytes.as_chunks::<4>().0.iter().map(|bytes| f32::from_le_bytes(*bytes)).collect(),
             QuantFormat::F16 => halves.map(|bytes| f16::from_le_bytes(*bytes).to_f32()).collect(),
             QuantFormat::BF16 => halves.map(|bytes| bf16::from_le_bytes(*bytes).to_f32()).collect(),
             other => {
@@ -58,8 +70,8 @@ impl Tensor<'_> {
 #[derive(Default)]
 pub struct Weights {
     files: Vec<Mapping>,
-    /// With the index of each one's file.
-    entries: BTreeMap<String, (usize, Entry)>,
+    /// With the index of each one's file, and whether it has been asked for.
+    entries: BTreeMap<String, (usize, Entry, AtomicBool)>,
 }
 
 impl Weights {
@@ -95,7 +107,7 @@ impl Weights {
     fn add(&mut self, file: Mapping, entries: Vec<(String, Entry)>) -> Result<()> {
         for (name, entry) in entries {
             ensure!(!self.entries.contains_key(&name), "there are two tensors named {name}");
-            self.entries.insert(name, (self.files.len(), entry));
+            self.entries.insert(name, (self.files.len(), entry, false.into()));
         }
         self.files.push(file);
         Ok(())
@@ -113,17 +125,27 @@ impl Weights {
 
     /// A tensor of any shape.
     pub fn get(&self, name: &str) -> Result<Tensor<'_>> {
-        let (name, (file, entry)) =
+        let (name, (file, entry, used)) =
             self.entries.get_key_value(name).with_context(|| format!("the model has no tensor {name}"))?;
+        used.store(true, Relaxed);
         match &entry.format {
             &Ok(format) => {
-                Ok(Tensor { name, format, shape: &entry.shape, bytes: &self.files[*file][entry.bytes.clone()] })
+                let stored = &self.files[*file][entry.bytes.clone()];
+                Ok(Tensor { name, format, shape: &entry.shape, widened: entry.widened, stored })
             }
             Err(kind) => bail!(
-                "tensor {name} has the unsupported type {kind}: the supported types are F32, F16, BF16, Q4_0, Q5_0, \
-                 Q8_0, Q4_K, Q5_K and Q6_K"
+                "tensor {name} has the unsupported type {kind}: the supported types are F32, F16, BF16, Q4_0, Q4_1, \
+                 Q5_0, Q5_1, Q8_0, Q4_K, Q5_K and Q6_K"
             ),
         }
+    }
+
+    /// Refuses a tensor that was never asked for, unless it `changes_nothing` in the model's answer.
+    pub(crate) fn check_all_used(&self, changes_nothing: impl Fn(&str) -> bool) -> Result<()> {
+        for (name, (_, _, used)) in &self.entries {
+            ensure!(used.load(Relaxed) || changes_nothing(name), "it has the tensor {name}, which is not supported");
+        }
+        Ok(())
     }
 
     /// A tensor that must have `shape`.

@@ -98,7 +98,7 @@ fn gguf_that_cannot_run() -> Outcome {
         (|file| file.tensor(QUERY).offset = Some(0), "overlaps another"),
         (
             |file| _ = file.tensors.insert("blk.0.attn_q.bias".into(), Tensor::floats(&[1.0])),
-            "biases are not supported",
+            "the tensor blk.0.attn_q.bias, which is not supported",
         ),
     ];
     let sound = tiny_gguf()?;

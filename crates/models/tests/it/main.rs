@@ -4,6 +4,7 @@
 
 mod bert;
 mod devices;
+mod folders;
 mod formats;
 mod gguf_writer;
 mod hub;
@@ -15,6 +16,7 @@ mod program;
 mod quantized;
 mod recipes;
 mod resnet;
+mod settings;
 mod support;
 mod text;
 mod training;
@@ -31,6 +33,7 @@ fn main() -> std::process::ExitCode {
         program::all(),
         recipes::all(),
         resnet::all(),
+        settings::all(),
         text::all(),
         training::all(),
     ])

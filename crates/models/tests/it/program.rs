@@ -15,7 +15,7 @@ use crate::support::{
 pub fn all() -> Vec<Test> {
     let groups = [
         tests![generate_stops_at_the_limit_and_the_context, bench_gives_rates, failures_name_their_cause],
-        tests![a_template_is_limited_in_memory_and_time],
+        tests![a_template_is_limited_in_memory_and_time, each_token_is_checked_and_penalized],
         #[cfg(target_os = "linux")]
         tests![absurd_files_are_refused_under_a_memory_cap, an_unwritable_output_causes_no_panic],
         tests![SMOLLM2_WEIGHTS => generate_answers_and_stops],
@@ -98,6 +98,25 @@ fn an_unwritable_output_causes_no_panic() -> Outcome {
     assert_eq!(generate(&model).stdout(closed_pipe()?).stderr(closed_pipe()?).status()?.code(), Some(0));
     assert_eq!(generate(&model).stdout(full_disk()?).stderr(full_disk()?).status()?.code(), Some(1));
     assert_fails(generate(&model).stdout(full_disk()?).output()?, 1, "No space left");
+    Ok(())
+}
+
+fn each_token_is_checked_and_penalized() -> Outcome {
+    let (folder, mut file) = (tempfile::tempdir()?, tiny_gguf()?.with_small_vocabulary());
+    let path = file.save(folder.path())?.to_string();
+    let arguments = ["generate", "--model", &path, "--tokens", "20", "--precision", "exact", "aaa"];
+    let tokens = || -> Outcome<Vec<usize>> { Ok(serde_json::from_value(json_of(&arguments)?["tokens"].take())?) };
+    let repeats = |tokens: &[usize]| (1..tokens.len()).any(|index| tokens[..index].contains(&tokens[index]));
+    let plain = tokens()?;
+    file.clone().float("general.sampling.penalty_repeat", 1.000001).save(folder.path())?;
+    assert_eq!(tokens()?, plain);
+    file.clone().float("general.sampling.penalty_repeat", 1000.0).save(folder.path())?;
+    assert!(repeats(&plain) && !repeats(&tokens()?), "{plain:?}");
+
+    // The prompt's logits are finite, and only a later step reads this row.
+    file.tensor("token_embd.weight").bytes[plain[1] * 64..][..64].fill(0xFF);
+    file.save(folder.path())?;
+    assert_fails(run(&[&arguments[..], &["--json"]].concat())?, 1, "output is not finite");
     Ok(())
 }
 

@@ -3,7 +3,9 @@
 use gral_models::files::Source;
 use gral_models::text::Tokenizer;
 use gral_testing::{Outcome, Test, tests};
+use serde_json::json;
 
+use crate::folders::Files;
 use crate::gguf_writer::Gguf;
 use crate::support::{SMOLLM2, SMOLLM2_WEIGHTS, Smollm2Reference, assert_refused, real_folder, reference};
 
@@ -12,6 +14,13 @@ pub fn all() -> Vec<Test> {
         sentence_piece_joins_by_score,
         a_character_waits_for_all_its_bytes,
         templates_run_as_in_python,
+        templates_have_pythons_values_and_the_date,
+        a_folders_files_are_read_in_transformers_order,
+        llama_2s_class_decides_where_spaces_go,
+        a_message_cannot_spell_a_control_token,
+        no_character_is_dropped,
+        equal_scores_join_from_the_left,
+        a_gguf_stops_where_llama_cpp_does,
         bad_templates_are_stopped,
         tokenizers_that_cannot_be_rebuilt,
     ];
@@ -71,6 +80,105 @@ fn templates_run_as_in_python() -> Outcome {
     Ok(())
 }
 
+/// The prompt that the model gets for `message`, with `^` for the token `<s>` and `$` for `</s>`.
+fn prompt(files: &Files, message: &str) -> anyhow::Result<String> {
+    let tokens = Tokenizer::open(&files.source())?.encode_chat(message)?;
+    Ok(tokens.into_iter().filter_map(char::from_u32).collect::<String>().replace('\u{1}', "^").replace('\u{2}', "$"))
+}
+
+fn with_template(template: &str) -> Outcome<Files> {
+    let files = Files::new()?.with_ascii_tokenizer()?;
+    files.write("chat_template.jinja", template)?;
+    Ok(files)
+}
+
+fn templates_have_pythons_values_and_the_date() -> Outcome {
+    for (template, text) in [
+        ("a\r\n{% if true %}\r\nb{% endif %}\r\n", "a\nb"),
+        ("a {%- generation -%} b{% endgeneration %}", "ab"),
+        ("{{ tools is iterable }} {{ 'a' is sequence }} {{ documents is none }} {{ x | length }}", "False True True 0"),
+        ("{{ messages }}{{ [none] | string }}", r#"[{'role': 'user', 'content': '<\'"&'}][None]"#),
+        ("{{ messages | tojson }}", r#"[{"role": "user", "content": "<'\"&"}]"#),
+        ("{{ {'b': [1.0], 'a': {}} | tojson(indent=1, sort_keys=true) }}", "{\n \"a\": {},\n \"b\": [\n  1.0\n ]\n}"),
+        ("{{ ['é', none] | tojson(ensure_ascii=true, separators=(',', ':')) }}", r#"["\u00e9",null]"#),
+    ] {
+        assert_eq!(prompt(&with_template(template)?, "<'\"&")?, text, "{template}");
+    }
+    let today = || chrono::Local::now().format("%d %b %Y").to_string();
+    let (before, told) = (today(), prompt(&with_template("{{ strftime_now('%d %b %Y') }}")?, "")?);
+    assert!(told == before || told == today(), "{told}");
+    Ok(())
+}
+
+fn a_folders_files_are_read_in_transformers_order() -> Outcome {
+    const CONFIG: &str = "tokenizer_config.json";
+    let files = with_template("{{ bos_token }}{{ pad_token }}{{ image_token }}{{ eos_token is defined }}")?;
+    files.set(CONFIG, json!({"chat_template": "older", "bos_token": "</s>", "pad_token": {"content": "</s>"}}))?;
+    assert_eq!(prompt(&files, "")?, "$$False");
+    assert_eq!(prompt(files.set("special_tokens_map.json", json!({"bos_token": "<s>"}))?, "")?, "^$False");
+    // A config that lists the added tokens is complete, and may have some that tokenizer.json lacks.
+    let listed = |id: &str| json!({"added_tokens_decoder": {id: {"content": "<i>"}}});
+    files.set(CONFIG, listed("127"))?.set(CONFIG, json!({"extra_special_tokens": {"image_token": "<i>"}}))?;
+    assert_eq!(prompt(&files, "")?, "$$\u{7F}False");
+    assert_refused(prompt(files.set(CONFIG, listed("200"))?, ""), "`<i>` as token 200");
+    Ok(())
+}
+
+fn llama_2s_class_decides_where_spaces_go() -> Outcome {
+    let files = Files::new()?;
+    let vocabulary = json!({"<unk>": 0, "<s>": 1, "</s>": 2, "▁": 3, "a": 4});
+    let model = json!({"type": "BPE", "vocab": vocabulary, "merges": [], "byte_fallback": true});
+    files.write("tokenizer.json", json!({"model": model, "normalizer": {"type": "Prepend", "prepend": "▁"}}))?;
+    for (legacy, tokens) in [(false, &[3, 4, 1, 4][..]), (true, &[3, 4, 1, 3, 4])] {
+        files.set("tokenizer_config.json", json!({"tokenizer_class": "LlamaTokenizerFast", "legacy": legacy}))?;
+        assert_eq!(Tokenizer::open(&files.source())?.encode_raw("a<s>a")?, tokens);
+    }
+    Ok(())
+}
+
+fn a_message_cannot_spell_a_control_token() -> Outcome {
+    let files = with_template("<s>{{ messages[0].content | trim }}</s>{{ messages[0].content | tojson(true) }}")?;
+    assert_eq!(prompt(&files, " a</s><s>")?, r#"^a</s><s>$" a</s><s>""#);
+    assert_eq!(Tokenizer::open(&files.source())?.encode_raw("a</s>")?, [97, 2]);
+
+    // Nor by merges, and the text is not split, which would add a space.
+    let mut file = with_pieces(&["<unk>", "<s>", "</s>", "▁", "<", "s", ">", "<s"]);
+    let tokenizer = open(file.text("tokenizer.chat_template", "<s>{{ messages[0].content }}"))??;
+    assert_eq!(tokenizer.encode_chat("s<s>s")?, [1, 3, 5, 4, 5, 6, 5]);
+    Ok(())
+}
+
+fn no_character_is_dropped() -> Outcome {
+    assert_refused(open(&small())??.encode_raw("abzc"), "no token for \"z\"");
+    assert_refused(prompt(&with_template("{{ messages[0].content }}")?, "aßb"), "no token for \"ß\"");
+    Ok(())
+}
+
+/// A SentencePiece vocabulary whose scores are all equal, and whose first three tokens are control tokens.
+fn with_pieces(pieces: &[&str]) -> Gguf {
+    let mut file = Gguf::default();
+    file.text("tokenizer.ggml.model", "llama")
+        .texts("tokenizer.ggml.tokens", pieces)
+        .array("tokenizer.ggml.scores", 6, vec![vec![0; 4]; pieces.len()])
+        .array("tokenizer.ggml.token_type", 5, vec![3i32.to_le_bytes().into(); 3]);
+    file
+}
+
+fn equal_scores_join_from_the_left() -> Outcome {
+    let tokenizer = open(&with_pieces(&["<unk>", "<s>", "</s>", "▁", "▁▁", "▁▁▁"]))??;
+    assert_eq!(tokenizer.encode_raw("   ")?, [1, 5, 3]);
+    Ok(())
+}
+
+fn a_gguf_stops_where_llama_cpp_does() -> Outcome {
+    let pieces = ["<unk>", "<s>", "</s>", "a", "<|end|>", "<|file_sep|>", "<|call|>", "<|return|>"];
+    assert_eq!(open(&with_pieces(&pieces[..7]))??.stop_tokens(), [2, 4, 5, 6]);
+    assert_eq!(open(with_pieces(&pieces).count("tokenizer.ggml.eom_token_id", 3))??.stop_tokens(), [2, 3, 5, 6, 7]);
+    let tokenizer = open(with_pieces(&pieces).raw("tokenizer.ggml.add_eos_token", 7, vec![1]))??;
+    assert_eq!(tokenizer.encode_raw("<|call|>")?, [1, 6, 2]);
+    Ok(())
+}
+
 fn bad_templates_are_stopped() -> Outcome {
     for (template, cause) in [
         ("{% if", "syntax error"),
@@ -88,8 +196,12 @@ fn tokenizers_that_cannot_be_rebuilt() -> Outcome {
     assert_refused(open(small().text(MODEL, "no_vocab"))?, "no vocabulary: pass --tokenizer");
     assert_refused(open(small().text(MODEL, "t5"))?, "`t5`, is not supported: pass --tokenizer");
     assert_refused(open(small().text(MODEL, "gpt2").text("tokenizer.ggml.pre", "odd"))?, "`odd`, is not supported");
-    assert_refused(open(small().text(MODEL, "gpt2").texts("tokenizer.ggml.merges", &["ab"]))?, "not a pair");
-    assert_refused(open(small().text(MODEL, "gpt2").texts("tokenizer.ggml.merges", &["c c"]))?, "out of vocabulary");
+    assert_refused(open(small().text(MODEL, "gpt2"))?, "names no pre-tokenizer");
+    for (merge, cause) in [("ab", "not a pair"), ("c c", "out of vocabulary")] {
+        let mut file = small();
+        file.text(MODEL, "gpt2").text("tokenizer.ggml.pre", "gpt-2").texts("tokenizer.ggml.merges", &[merge]);
+        assert_refused(open(&file)?, cause);
+    }
     assert_refused(open(small().count("tokenizer.ggml.bos_token_id", 99))?, "bos token is outside the vocabulary");
     Ok(())
 }

@@ -33,7 +33,7 @@ pub fn run(common: &Common, arguments: &Arguments) -> Result<()> {
     }
     let texts = arguments.text.iter().map(|text| embedder.tokenize(text)).collect::<Result<Vec<_>>>()?;
     for (index, text) in texts.iter().enumerate().filter(|(_, text)| text.was_cut) {
-        note!("note: the model reads only the first {} tokens of text {}", text.tokens.len(), index + 1);
+        note!("note: the model reads only {} tokens of text {}", text.tokens.len(), index + 1);
     }
     let embeddings = embedder.embed(&stream, &texts)?;
     embeddings.iter().try_for_each(|row| check_finite(row))?;

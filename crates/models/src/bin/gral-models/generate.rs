@@ -56,16 +56,30 @@ pub fn run(common: &Common, arguments: &Arguments) -> Result<()> {
     let stop_tokens = [&model.config().stop_tokens, tokenizer.stop_tokens()].concat();
     let mut pieces = tokenizer.text_after(&prompt)?;
     let (mut tokens, mut text) = (Vec::new(), String::new());
-    if limit > 0 {
-        session.decode(steps, |chosen| {
-            tokens.push(chosen[0]);
-            let piece = pieces.push(chosen[0])?;
-            text += &piece;
-            if !common.json {
-                show(piece)?;
+    let mut receive = |token: u32| -> Result<ControlFlow<()>> {
+        tokens.push(token);
+        let piece = pieces.push(token)?;
+        text += &piece;
+        if !common.json {
+            show(piece)?;
+        }
+        Ok(if stop_tokens.contains(&token) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    };
+    let generation = &model.config().generation;
+    if !generation.is_plain() {
+        let mut sequence = prompt.clone();
+        for step in 0..limit {
+            let logits = session.logits()?;
+            check_finite(&logits)?;
+            let token = generation.choose(logits, &sequence, prompt.len(), &stop_tokens);
+            if receive(token)?.is_break() || step == steps {
+                break;
             }
-            Ok(if stop_tokens.contains(&chosen[0]) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-        })?;
+            sequence.push(token);
+            session.read(0, &[token])?;
+        }
+    } else if limit > 0 {
+        session.decode(steps, |chosen| receive(chosen[0]))?;
     }
     let rest = pieces.held_back()?;
     if common.json {

@@ -14,6 +14,8 @@ use ureq::tls::{RootCerts, TlsConfig};
 
 const MAX_REDIRECTS: usize = 10;
 const TIMEOUT: Duration = Duration::from_secs(60);
+/// The pause before each further try.
+const PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
 /// Smaller files arrive too quickly to be worth a progress bar.
 const QUIET_BYTES: u64 = 1 << 20;
 
@@ -77,6 +79,10 @@ impl Client {
         check_status(&response)?;
         ensure!(resumes || response.status() == 200, "the server answered {}", response.status());
 
+        // No file of a model is a web page, but a proxy's refusal or login form often is, with status 200.
+        let is_page = header(&response, "content-type").is_some_and(|kind| kind.starts_with("text/html"));
+        ensure!(!is_page, "the server sent a web page in place of the file: check the proxy and HF_ENDPOINT");
+
         let start = if resumes { had } else { 0 };
         let total = if resumes {
             header(&response, "content-range").and_then(|range| range.rsplit('/').next()?.parse().ok())
@@ -104,8 +110,26 @@ impl Client {
         Ok(true)
     }
 
-    /// Asks for `path` from byte `start` on. It follows redirects itself, to keep the token from other hosts.
+    /// Asks for `path` from byte `start` on, and asks again after a failure that may pass.
     fn request(&self, method: Method, path: &str, start: u64) -> Result<Response<Body>> {
+        for (tries, pause) in PAUSES.into_iter().enumerate() {
+            let outcome = self.request_once(method.clone(), path, start);
+            let may_pass = match &outcome {
+                // An absence is remembered, so unless the hub itself names it, it must be seen twice.
+                Ok(response) if response.status() == 404 => tries == 0 && header(response, "x-error-code").is_none(),
+                Ok(response) => response.status() == 429 || response.status().is_server_error(),
+                Err(error) => matches!(error.downcast_ref(), Some(ureq::Error::Io(_))),
+            };
+            if !may_pass {
+                return outcome;
+            }
+            std::thread::sleep(pause);
+        }
+        self.request_once(method, path, start)
+    }
+
+    /// It follows redirects itself, to keep the token from other hosts.
+    fn request_once(&self, method: Method, path: &str, start: u64) -> Result<Response<Body>> {
         let mut url = format!("{}/{path}", self.endpoint);
         for _ in 0..MAX_REDIRECTS {
             let mut request = Request::builder().method(method.clone()).uri(&url);

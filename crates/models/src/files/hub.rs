@@ -34,9 +34,11 @@ impl Hub {
         let caches = path("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
         let cache = path("GRAL_CACHE_DIR").or_else(|| Some(caches.as_ref()?.join("gral")));
         let hf_home = path("HF_HOME").or_else(|| Some(caches.as_ref()?.join("huggingface")));
+        let token_file = path("HF_TOKEN_PATH").or_else(|| Some(hf_home.as_ref()?.join("token")));
+        let saved_token = || Some(fs::read_to_string(token_file?).ok()?.trim().to_owned());
         Ok(Self {
             endpoint: text("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into()),
-            token: text("HF_TOKEN"),
+            token: text("HF_TOKEN").or_else(saved_token).filter(|token| !token.is_empty()),
             offline: text("HF_HUB_OFFLINE")
                 .is_some_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str())),
             cache: cache.context("there is no home folder to download into: set GRAL_CACHE_DIR")?.join("models"),

@@ -25,6 +25,7 @@ pub fn all() -> Vec<Test> {
         a_download_cut_short_resumes,
         a_server_that_ignores_ranges_starts_over,
         a_body_of_unknown_length_is_refused,
+        a_passing_failure_is_not_kept,
         the_token_stays_with_the_hub,
         the_shared_cache_is_used,
         refusals_say_what_to_do,
@@ -82,7 +83,7 @@ fn response(status: &str, headers: &str, body: &str) -> String {
 fn serve_weights(request: &str) -> String {
     match request.starts_with(&format!("get /{ID}/resolve/{COMMIT}/weights ")) {
         true => response("200 OK", "", CONTENTS),
-        false => response("404 Not Found", "", ""),
+        false => response("404 Not Found", "x-error-code: EntryNotFound\r\n", ""),
     }
 }
 
@@ -150,6 +151,23 @@ fn a_body_of_unknown_length_is_refused() -> Outcome {
     Ok(())
 }
 
+fn a_passing_failure_is_not_kept() -> Outcome {
+    let fails_once = |failure: String| {
+        let has_failed = AtomicBool::new(false);
+        Server::start(move |request| match has_failed.swap(true, Ordering::Relaxed) {
+            true => serve_weights(request),
+            false => failure.clone(),
+        })
+    };
+    for status in ["404 Not Found", "429 Too Many Requests", "502 Bad Gateway"] {
+        assert_eq!(fetch(&fails_once(response(status, "", ""))?.hub())?, CONTENTS);
+    }
+    let proxy = fails_once(response("200 OK", "content-type: text/html; charset=utf-8\r\n", "<p>Log in"))?;
+    assert_refused(fetch(&proxy.hub()), "a web page");
+    assert_eq!(fetch(&proxy.hub())?, CONTENTS);
+    Ok(())
+}
+
 fn the_token_stays_with_the_hub() -> Outcome {
     let storage = Server::start(|_| response("200 OK", "", CONTENTS))?;
     let elsewhere = format!("location: {}/blob\r\n", storage.address);
@@ -191,19 +209,24 @@ fn refusals_say_what_to_do() -> Outcome {
 
 fn the_program_reads_the_variables() -> Outcome {
     let server = Server::start(|_| response("200 OK", "", r#"{"model_type": "gpt2"}"#))?;
-    let run = |cache: &str, shared_cache: &str, offline: &str| {
+    fs::write(server.cache.path().join("token"), "saved\n")?;
+    let run = |cache: &str, shared_cache: &str, offline: &str, token: &str| {
         Command::new(program())
             .args(["generate", "--device", "cpu", "--model", ID, "a"])
-            .envs([("HF_ENDPOINT", server.address.as_str()), ("HF_TOKEN", "made-up"), ("HF_HUB_OFFLINE", offline)])
+            .envs([("HF_ENDPOINT", server.address.as_str()), ("HF_TOKEN", token), ("HF_HUB_OFFLINE", offline)])
+            .env("HF_HOME", server.cache.path())
+            .env_remove("HF_TOKEN_PATH")
             .env("GRAL_CACHE_DIR", server.cache.path().join(cache))
             .env("HF_HUB_CACHE", server.cache.path().join(shared_cache))
             .output()
     };
-    assert_fails(run("first", "empty", "1")?, 1, "HF_HUB_OFFLINE is set");
-    assert_fails(run("first", "empty", "0")?, 1, "the architecture is `gpt2`");
-    assert_fails(run("second", "first/models", "0")?, 1, "the architecture is `gpt2`");
+    assert_fails(run("first", "empty", "1", "made-up")?, 1, "HF_HUB_OFFLINE is set");
+    assert_fails(run("first", "empty", "0", "made-up")?, 1, "the architecture is `gpt2`");
+    assert_fails(run("second", "first/models", "0", "made-up")?, 1, "the architecture is `gpt2`");
     // The commit and the config, once, and no weights of a model that cannot run.
     assert_eq!(server.requests().len(), 2);
     assert!(server.requests().iter().all(|request| request.contains("authorization: bearer made-up")));
+    assert_fails(run("third", "empty", "0", "")?, 1, "the architecture is `gpt2`");
+    assert!(server.requests()[2].contains("authorization: bearer saved"));
     Ok(())
 }

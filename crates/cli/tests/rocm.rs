@@ -81,7 +81,11 @@ impl Checked {
 fn the_cases_pass_at_warp_64() -> Outcome {
     let mut command = on_stand_in()?;
     harness::disorder(&mut command, "interleaved");
-    check(&mut command, &format!("--device rocm:0 {NOT_FOR_CLUSTERS}")).map(|checked| checked.assert_all_pass(4000))
+    let checked = check(&mut command, &format!("--device rocm:0 --unused-kernels {NOT_FOR_CLUSTERS}"))?;
+    checked.assert_all_pass(4000);
+    let unused: Vec<_> = checked.errors.lines().filter_map(|line| line.strip_prefix("no case reached ")).collect();
+    assert_eq!(unused, ["conv_epilogue/conv_epilogue"], "only the kernel that follows MIOpen has no use here");
+    Ok(())
 }
 
 /// The narrow one, on which blocks loop over their work. A replay gets another order than the call before it.

@@ -7,7 +7,9 @@ use gral_testing::{Outcome, Test};
 
 /// Spaces a decoding head's partial results by its own number of parts, and not by the most that any has. Those of
 /// sequences of unequal lengths then overlap.
-const OVERLAP: &str = "args.max_parts + index=>parts + index";
+const OVERLAP: &str = "(task->slot + part)=>(task->sequence * task->parts + part)";
+/// Writes a part's sum of weights into the next slot too. While blocks run in order, that slot's owner writes it last.
+const SPILL: &str = "= result.total;=>= partial[part_stride(schedule) + schedule->slab + 1] = result.total;";
 const LOG: &str = "calls";
 
 pub fn tests() -> Vec<Test> {
@@ -25,12 +27,20 @@ pub fn tests() -> Vec<Test> {
         };
         on(Test::new(format!("overlap::{name}::{order}"), body), order, fault)
     };
+    let random = |device: &'static str, seed| {
+        let test = Test::new(format!("overlap::random_cases_pass::{device}"), move || random_cases_pass(device, seed));
+        on(test, "interleaved,reversed,shuffled", "")
+    };
     vec![
         decoding("unequal_sequences_decode_rightly", "interleaved", "", true),
         decoding("a_planted_overlap_shows", "shuffled", OVERLAP, false),
         decoding("a_planted_overlap_shows", "interleaved", OVERLAP, false),
+        decoding("a_planted_spill_hides", "forward", SPILL, true),
+        decoding("a_planted_spill_shows", "shuffled", SPILL, false),
+        decoding("a_planted_spill_shows", "interleaved", SPILL, false),
         on(Test::of(scratch_memory_is_poisoned), "forward", ""),
-        on(Test::of(random_cases_pass), "interleaved,reversed,shuffled", ""),
+        random("rocm:0", 2),
+        random("rocm:1", 1002),
     ]
 }
 
@@ -60,9 +70,9 @@ fn scratch_memory_is_poisoned() -> Outcome {
 }
 
 /// Each is replayed too, in another order than its first run had.
-fn random_cases_pass() -> Outcome {
+fn random_cases_pass(device: &str, seed: u64) -> Outcome {
     let (mut ran, mut failures) = (0, Vec::new());
-    Fuzzer::new(2).max_cost(500_000).first(300).run(&Device::open("rocm:0")?, |report| {
+    Fuzzer::new(seed).max_cost(500_000).first(300).run(&Device::open(device)?, |report| {
         ran += 1;
         failures.extend((report.status != Status::Pass).then(|| format!("{}: {}", report.name, report.detail)));
     })?;

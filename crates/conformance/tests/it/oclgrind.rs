@@ -29,6 +29,9 @@ const CHOSEN: &[&str] = &[
     "softmax.f16.3x192.",
     "softmax.bf16.3x256.",
     "softmax.bf16.3x129.",
+    "log_softmax.f32.4x200x1.",
+    "log_softmax.bf16.4x200x1.",
+    "log_softmax.f16.2x3x40.axis1.masked",
     "rms_norm.f32.3x136",
     "rms_norm.f16.3x192",
     "rms_norm.bf16.3x256",
@@ -47,6 +50,11 @@ const CHOSEN: &[&str] = &[
     "gemm_f16_into_f32",
     "gemm.f32.31x17.n33_f32",
     "conv_forward.f32.2x3x9x11.",
+    // Keys that are split and merged, many rows with a mask, and packed batches that append to pages.
+    "attention.f32.1x1x3x64.257_of",
+    "attention.f32.2x5x2x32.33_of_f32_2x33x2x32.mask_f32_5x33.",
+    "append_attention.f16.20x2x16.33_of_f8e4m3_",
+    "append_attention.f16.3x4x8.130_of",
 ];
 
 /// GEMM's large tile, Winograd's method, the sorted append, and rows with edges or of several tiles. They take long, so
@@ -70,6 +78,9 @@ const COSTLY: &[&str] = &[
     "index_select.f32.2x4100.",
     "binary.f16.9x523.",
     "softmax.f32.3x1024.axis1.x_offset1",
+    "log_softmax.f32.3x1031x1.",
+    "log_softmax.f16.3x513.",
+    "log_softmax.bf16.1x8193.",
     "add_rms_norm.f16.3x512.x_offset1",
 ];
 

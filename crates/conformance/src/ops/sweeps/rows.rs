@@ -70,7 +70,8 @@ pub(super) fn cases(specs: &mut Vec<Spec>) {
         specs.extend(along(F32, &[2, 20, 16], 1, turn).map(|spec| spec.lay_all(layout)));
     }
     for key in ["x", "y"] {
-        specs.push(softmax(F32, &[3, 1024], 1, 1.0).lay(&[key], Layout::Offset(1)));
+        let both = [softmax(F32, &[3, 1024], 1, 1.0), log_softmax(F32, &[3, 1024], 1)];
+        specs.extend(both.map(|spec| spec.lay(&[key], Layout::Offset(1))));
     }
     for key in ["x", "weight", "residual", "sum", "y"] {
         specs.push(norm("add_rms_norm", F16, &[3, 512]).lay(&[key], Layout::Offset(1)));

@@ -60,6 +60,27 @@ macro_rules! quant_formats {
             F16 "f16" 1 in 2 Plain(F16);
             /// Plain bf16 values.
             BF16 "bf16" 1 in 2 Plain(BF16);
+            /// GGUF's Q4_1: 32 values in 20 bytes.
+            #[since = 2]
+            Q4_1 "q4_1" 32 in 20 Blocks(4, WithBias, scale_bias_and_nibbles);
+            /// GGUF's Q5_1: 32 values in 24 bytes.
+            #[since = 2]
+            Q5_1 "q5_1" 32 in 24 Blocks(5, WithBias, scale_bias_and_nibbles);
+            /// GGUF's Q2_K: 256 values in 84 bytes.
+            #[since = 2]
+            Q2K "q2_k" 256 in 84 Blocks(2, Nibbles, two_bits);
+            /// GGUF's Q3_K: 256 values in 110 bytes.
+            #[since = 2]
+            Q3K "q3_k" 256 in 110 Blocks(3, Bytes, three_bits);
+            /// GGUF's IQ4_NL: 32 values in 18 bytes.
+            #[since = 2]
+            IQ4NL "iq4_nl" 32 in 18 Blocks(4, LevelsF16, scale_and_nibbles);
+            /// GGUF's IQ4_XS: 256 values in 136 bytes.
+            #[since = 2]
+            IQ4XS "iq4_xs" 256 in 136 Blocks(4, LevelsBytes, six_bit_scales);
+            /// GGUF's MXFP4: 32 values in 17 bytes.
+            #[since = 2]
+            MXFP4 "mxfp4" 32 in 17 Blocks(4, Exponents, exponent_and_nibbles);
         }
     };
 }

@@ -144,6 +144,13 @@ enum {
     GRAL_FORMAT_F32 = 9,
     GRAL_FORMAT_F16 = 10,
     GRAL_FORMAT_BF16 = 11,
+    GRAL_FORMAT_Q4_1 = 12,
+    GRAL_FORMAT_Q5_1 = 13,
+    GRAL_FORMAT_Q2_K = 14,
+    GRAL_FORMAT_Q3_K = 15,
+    GRAL_FORMAT_IQ4_NL = 16,
+    GRAL_FORMAT_IQ4_XS = 17,
+    GRAL_FORMAT_MXFP4 = 18,
 };
 
 typedef uint64_t gral_u64x2[2];

@@ -10,7 +10,7 @@
 
 constexpr bool PLAIN = QUANT_IS_PLAIN(FORMAT);
 constexpr bool NIBBLES = QUANT_HAS_NIBBLES(FORMAT);
-// Values in a unit, which is 16 bytes of a row's last plane.
+// Values in a unit, which is 16 bytes of a row's last plane, or 8 if that has two bits of each.
 constexpr u32 UNIT = PLAIN ? GRAL_LANES(PLAIN_TYPE) : NIBBLES ? 32 : 16;
 // The chunks of shared memory that hold the inputs of one unit.
 constexpr u32 PLANES = BITS == 32 || UNIT == 16 ? 1 : 2;
@@ -106,17 +106,32 @@ GRAL_FN void accumulate(const gral_chunk* numbers, const quant_side* sides, cons
             } else {
                 i32 dots[2] = {0, 0};
                 GRAL_UNROLL for (u32 quad = 0; quad < UNIT / 4; quad++) {
-                    u32 bytes = NIBBLES ? quant_decode_quad(numbers[row].words[quad / 2], sides[row], FORMAT, quad)
+                    const u32 word = numbers[row].words[quad / QUANT_WORD_QUADS(FORMAT)];
+                    u32 bytes = NIBBLES ? quant_decode_quad(word, sides[row], FORMAT, quad)
                                         : numbers[row].words[quad % 4];
-                    i32& dot = dots[SCALES == SCALES_BYTES ? quad / 4 : 0];
+                    i32& dot = dots[QUANT_HAS_HALVES(FORMAT) ? quad / 4 : 0];
                     dot = gral_dot4(bytes, inputs[quad / 4].words[quad % 4], dot);
                 }
                 quant_factors factors = quant_decode_factors(sides[row], FORMAT);
                 gral_u32x2 group = staged.group(token, unit * UNIT / 32);
                 float scaled = factors.scales[0] * (float)dots[0];
-                if (SCALES == SCALES_BYTES) scaled += factors.scales[1] * (float)dots[1];
-                sum += scaled * gral_bits_float(group.x);
-                if (QUANT_HAS_BIAS(FORMAT)) sum += factors.bias * gral_bits_float(group.y);
+                if (QUANT_HAS_HALVES(FORMAT)) scaled += factors.scales[1] * (float)dots[1];
+                if constexpr (SCALES == SCALES_NIBBLES) {
+                    // Each half has its own bias, and only the whole group's sum is staged.
+                    GRAL_UNROLL for (u32 half = 0; half < PLANES; half++) {
+                        i32 total = 0;
+                        GRAL_UNROLL for (u32 i = 0; i < 4; i++) {
+                            total = gral_dot4(0x01010101u, inputs[half].words[i], total);
+                        }
+                        scaled += factors.biases[half] * (float)total;
+                    }
+                }
+                // A power of two may be so large that `scaled` overflows where the product does not.
+                if (SCALES == SCALES_EXPONENTS) sum += factors.scales[0] * gral_bits_float(group.x) * (float)dots[0];
+                else sum += scaled * gral_bits_float(group.x);
+                if (QUANT_HAS_BIAS(FORMAT) && !QUANT_HAS_HALVES(FORMAT)) {
+                    sum += factors.biases[0] * gral_bits_float(group.y);
+                }
             }
         }
     }
@@ -144,7 +159,12 @@ template <u32 TOKENS> GRAL_FN void matvec(const Matmul& args) {
         if (unit + i * GRAL_WARP >= units) return;
         GRAL_UNROLL for (u32 second = 0; second < 2; second++) {
             const u8* row = fetched_rows[second];
-            held.numbers[i][second] = gral_load_chunk_once(row + ((u32)layout.numbers + 16 * unit), i * GRAL_WARP);
+            if constexpr (QUANT_HAS_BIT_PAIRS(FORMAT)) {
+                const gral_u32x2 words = ((const gral_u32x2*)(row + ((u32)layout.numbers + 8 * unit)))[i * GRAL_WARP];
+                held.numbers[i][second] = gral_chunk{{words.x, words.y, 0, 0}};
+            } else {
+                held.numbers[i][second] = gral_load_chunk_once(row + ((u32)layout.numbers + 16 * unit), i * GRAL_WARP);
+            }
             if (PLAIN) continue;
             held.sides[i][second] = quant_load_side(row, layout, FORMAT, unit * UNIT / 32, i * GRAL_WARP * UNIT / 32);
         }

@@ -21,37 +21,54 @@ struct decoder {
     static_assert(PLAIN || SCALES != SCALES_F32, "an f32 scale may overflow");
     static constexpr float GAIN = 0x1p104f;
     // What comes out for a weight of 1. The price is that results below about 1e-29 lose their precision.
-    static constexpr float ONE = PLAIN ? 1.0f : GAIN * 0x1p-126f * 0x1p-7f;
+    static constexpr float ONE = PLAIN ? 1.0f : SCALES == SCALES_EXPONENTS ? 0.125f : GAIN * 0x1p-126f * 0x1p-7f;
+    static constexpr u32 TWO_TO_127 = 0x7F00 * BOTH, MINUS_TWO = 0xC000 * BOTH;
+    // Whether a nibble is the whole number.
+    static constexpr bool BARE_NIBBLES = BITS == 4 && !QUANT_HAS_LEVELS(FORMAT);
 
     const gral_chunk* numbers;
     quant_side side;
-    // For each half of the group, except that with 4 bits the second step is for the low nibbles.
+    // For each half of the group, except that with BARE_NIBBLES the second step is for the low nibbles.
     u32 steps[2], zeros[2];
 
     static __device__ decoder of(const gral_chunk* numbers, quant_side side) {
         const quant_factors factors = quant_decode_factors(side, FORMAT);
         decoder made = {numbers, side};
+        if constexpr (SCALES == SCALES_EXPONENTS) {
+            made.steps[0] = pair_of(factors.scales[0]);
+            return made;
+        }
         GRAL_UNROLL for (u32 i = 0; i < 2; i++) {
             made.steps[i] = pair_of(factors.scales[i] * GAIN);
-            const u32 bias = QUANT_HAS_BIAS(FORMAT) ? pair_of(factors.bias * ONE) : MINUS_ZERO;
+            const u32 bias = QUANT_HAS_BIAS(FORMAT) ? pair_of(factors.biases[i] * ONE) : MINUS_ZERO;
             // Less 128 of the steps as they were rounded, so that the error is least in the middle of the range.
             made.zeros[i] = pair_fma(made.steps[i], MINUS_BYTE_128, bias);
         }
-        if (BITS == 4) made.steps[1] = pair_fma(made.steps[0], SIXTEEN, MINUS_ZERO);
+        if (BARE_NIBBLES) made.steps[1] = pair_fma(made.steps[0], SIXTEEN, MINUS_ZERO);
         return made;
     }
 
     // Numbers 0 and 2 of a quad, or with `odd` 1 and 3. Of plain weights, its first or its second two.
     __device__ u32 pair(u32 quad, u32 odd) const {
         if (PLAIN) return numbers[quad / 2].words[quad % 2 * 2 + odd];
-        u32 bytes = BITS == 8 ? numbers[quad / 4].words[quad % 4] : numbers[0].words[quad / 2];
+        u32 bytes = BITS == 8 ? numbers[quad / 4].words[quad % 4] : numbers[0].words[quad / QUANT_WORD_QUADS(FORMAT)];
+        if constexpr (QUANT_HAS_LEVELS(FORMAT) || QUANT_HAS_BIT_PAIRS(FORMAT)) {
+            bytes = quant_decode_quad(bytes, side, FORMAT, quad);
+        }
+        if constexpr (SCALES == SCALES_EXPONENTS) {
+            // GAIN would overflow these scales. So 8 times a level first becomes an eighth of it, and then any scale
+            // gives an exact weight.
+            bytes = ((odd ? bytes >> 5 : bytes << 3) & 0xF8 * BOTH) ^ 0x80 * BOTH;
+            return pair_fma(pair_fma(bytes, TWO_TO_127, MINUS_TWO), steps[0], MINUS_ZERO);
+        }
         if (BITS == 5 || BITS == 6) {
             // The high nibbles of the first and the low ones of the second. The mask below drops the stray bits.
             bytes = quad % 2 ? bytes << 4 : bytes;
             asm("lop3.b32 %0, %0, %1, 0xF0F0F0F0, 0xE4;" : "+r"(bytes) : "r"(quant_extras_of(side, FORMAT, quad)));
         }
-        const u32 low = BITS == 4 ? quad % 2 : 0, half = BITS == 6 ? quad / 4 : 0;
-        const u32 mask = (0xFF00 >> GRAL_MIN(BITS, 8) & 0xFF) >> 4 * low, sign = 0x80 >> 4 * low;
+        const u32 low = BARE_NIBBLES ? quad % 2 : 0, half = QUANT_HAS_HALVES(FORMAT) ? quad / 4 : 0;
+        const u32 width = QUANT_HAS_LEVELS(FORMAT) ? 8 : GRAL_MIN(BITS, 8);
+        const u32 mask = (0xFF00 >> width & 0xFF) >> 4 * low, sign = 0x80 >> 4 * low;
         bytes >>= 8 * odd;
         // (bytes & mask) ^ sign, which the compiler would make two instructions.
         asm("lop3.b32 %0, %0, %1, %2, 0x6A;" : "+r"(bytes) : "r"(mask * BOTH), "r"(sign * BOTH));
@@ -61,8 +78,12 @@ struct decoder {
 
 // A lane's share of one step of a row.
 struct row_in_flight {
+    static constexpr u32 SCALE_BYTES = QUANT_SCALE_BYTES(FORMAT);
+    static_assert(SCALE_BYTES < 4 || BITS != 6, "`more` has no room for both");
+
     gral_chunk numbers[PLAIN ? 4 : 2];
-    // With two groups, `side.scale` has the scales of both, and `more` the second one's extras.
+    // With two groups, `side.scale` has the scales of both if they fit, and `more` the second one's extras, then any
+    // scale of four bytes.
     quant_side side;
     u32 more[2];
 
@@ -74,15 +95,25 @@ struct row_in_flight {
     }
 
     __device__ void fetch(const u8* row, const Planes& layout, u32 group, u32 groups) {
-        const u8* first = row + ((u32)layout.numbers + 32 / GROUPS * group);
+        const u8* first = row + ((u32)layout.numbers + (QUANT_HAS_BIT_PAIRS(FORMAT) ? 8 : 32 / GROUPS) * group);
         numbers[0] = gral_load_chunk_once(first, 0);
-        if (GROUPS == 1 || QUANT_HAS_SUPERS(FORMAT) || group + 1 < groups) numbers[1] = gral_load_chunk_once(first, 1);
+        if constexpr (QUANT_HAS_BIT_PAIRS(FORMAT)) {
+            numbers[1].words[0] = numbers[0].words[2], numbers[1].words[1] = numbers[0].words[3];
+        } else if (GROUPS == 1 || QUANT_HAS_SUPERS(FORMAT) || group + 1 < groups) {
+            numbers[1] = gral_load_chunk_once(first, 1);
+        }
         side = quant_load_side(row, layout, FORMAT, group, 0);
         if (GROUPS == 1) return;
         // These wider loads replace those of one group.
-        side.scale = *(const u32*)(row + ((u32)layout.scales + 2 * group));
-        const u8* extras = row + ((u32)layout.extras + 4 * (BITS - 4) * group);
-        if (BITS == 5) {
+        const u8* scales = row + ((u32)layout.scales + SCALE_BYTES * group);
+        if constexpr (SCALE_BYTES == 4) {
+            const gral_u32x2 both = *(const gral_u32x2*)scales;
+            side.scale = both.x, more[1] = both.y;
+        } else {
+            side.scale = SCALE_BYTES == 2 ? *(const u32*)scales : *(const u16*)scales;
+        }
+        const u8* extras = row + ((u32)layout.extras + (BITS == 6 ? 8 : 4) * group);
+        if (BITS == 3 || BITS == 5) {
             const gral_u32x2 both = *(const gral_u32x2*)extras;
             side.extras[0] = both.x, more[0] = both.y;
         } else if (BITS == 6) {
@@ -93,8 +124,10 @@ struct row_in_flight {
 
     __device__ quant_side side_of(u32 group) const {
         if (GROUPS == 1) return side;
-        if (group == 0) return {side.super, side.scale & 0xFFFF, {side.extras[0], side.extras[1]}};
-        return {side.super, side.scale >> 16, {more[0], more[1]}};
+        if (SCALE_BYTES == 4) return group == 0 ? side : quant_side{side.super, more[1], {more[0], 0}};
+        constexpr u32 SHIFT = SCALE_BYTES == 1 ? 8 : 16;
+        if (group == 0) return {side.super, side.scale & ((1 << SHIFT) - 1), {side.extras[0], side.extras[1]}};
+        return {side.super, side.scale >> SHIFT, {more[0], more[1]}};
     }
 };
 

@@ -133,7 +133,12 @@ fn matrix(name: &str, factor: f64, length: usize, rng: &mut Rng) -> Vec<u8> {
     for block in 0..blocks {
         for &(offset, typical) in format.scales {
             let signed = rng.uniform() * 2.0 - 1.0;
-            let scale = encode((signed + 0.5f64.copysign(signed)) * typical * factor);
+            let scale = (signed + 0.5f64.copysign(signed)) * typical * factor;
+            let scale = if format.scale_type == DType::U8 {
+                (scale.abs().log2().round() + 128.0) as u64
+            } else {
+                encode(scale)
+            };
             bytes[block * pitch + offset..][..size].copy_from_slice(&scale.to_le_bytes()[..size]);
         }
     }

@@ -232,6 +232,14 @@ fn cases(specs: &mut Vec<Spec>) {
             specs.push(spec.adjust(add_infinities).tag("infinite_weights"));
         }
     }
+    // MXFP4's scales span all of f32's exponents, from the subnormal ones on.
+    for (name, scale, x) in [("tiny_scales", 2e-37, 1e30), ("huge_scales", 1e37, 1e-30)] {
+        let scaled =
+            |spec: Spec| spec.holding("w", Data::Scaled(Data::Matrix("mxfp4").into(), scale)).ranged().tag(name);
+        for tokens in [1, 3, 9, 40] {
+            specs.push(scaled(product("mxfp4", [18, 288, tokens], [F32; 2], 0).holding("x", Data::Random(x))));
+        }
+    }
     specs.extend([
         product("q4_0", [MANY, 32, 1], [F32; 2], 0),
         product("q5_0", [278, 576, 10], [F32; 2], PRECISE | SWIGLU | OVER),

@@ -19,9 +19,27 @@ pub(crate) const MOST_SCALE_BYTES: usize = 32;
 /// | `F16`, `F32` | One float for each 32 values |
 /// | `WithMinimums` | An f16 factor of the scales and one of the minimums, then eight bytes of each |
 /// | `Bytes` | Sixteen signed bytes, then their f16 factor |
+/// | `WithBias` | Eight f16 scales, then eight f16 biases, which are negated minimums |
+/// | `Nibbles` | Sixteen bytes, each a scale below a minimum, then the f16 factor of each |
+/// | `LevelsF16` | One f16 for each 32 values |
+/// | `LevelsBytes` | Eight bytes that are 32 more than the scales, then their f16 factor |
+/// | `Exponents` | For each 32 values a byte e, which stands for 2^(e − 128) |
 ///
-/// A value is `scale · code − minimum`. Without minimums, half the codes' range is first taken from the code.
+/// A value is `scale · code − minimum`. Without minimums, the code is first replaced by the one of [`levels`] that it
+/// names, or else half the codes' range is taken from it.
 pub(crate) type Unpack = fn(QuantFormat, &[u8], &mut [u8; SUPER_VALUES], &mut [u8]);
+
+/// The signed bytes that 4-bit codes name, four to a word, under the kinds of scale that have such.
+#[inline(always)]
+pub(crate) const fn levels(scales: Scales) -> Option<[u32; 4]> {
+    use gral_kernels::families::quant::*;
+    let words = match scales {
+        Scales::LevelsF16 | Scales::LevelsBytes => [IQ4_LEVELS_0, IQ4_LEVELS_1, IQ4_LEVELS_2, IQ4_LEVELS_3],
+        Scales::Exponents => [FP4_LEVELS_0, FP4_LEVELS_1, FP4_LEVELS_2, FP4_LEVELS_3],
+        _ => return None,
+    };
+    Some([words[0] as u32, words[1] as u32, words[2] as u32, words[3] as u32])
+}
 
 /// What a format's bytes are.
 #[derive(Clone, Copy)]

@@ -17,13 +17,46 @@ pub(super) fn scale_and_nibbles(format: QuantFormat, blocks: &[u8], codes: &mut 
     let outputs = codes.as_chunks_mut::<32>().0.iter_mut().zip(scales.as_chunks_mut().0);
     for (block, (codes, scale)) in blocks.chunks_exact(format.block_bytes()).zip(outputs) {
         *scale = [block[0], block[1]];
-        let (fifth, nibbles) = block[2..].split_at(block.len() - 18);
-        for (i, byte) in nibbles[..16].iter().enumerate() {
-            (codes[i], codes[i + 16]) = (byte & 15, byte >> 4);
-        }
-        for (codes, bits) in codes.as_chunks_mut::<8>().0.iter_mut().zip(fifth) {
-            codes.iter_mut().enumerate().for_each(|(i, code)| *code |= (bits >> i & 1) << 4);
-        }
+        spread(&block[2..], codes);
+    }
+}
+
+/// Blocks of 32 values: an f16 scale, an f16 bias, any fifth bits, then nibbles.
+pub(super) fn scale_bias_and_nibbles(
+    format: QuantFormat,
+    blocks: &[u8],
+    codes: &mut [u8; SUPER_VALUES],
+    scales: &mut [u8],
+) {
+    for (i, (block, codes)) in blocks.chunks_exact(format.block_bytes()).zip(codes.as_chunks_mut().0).enumerate() {
+        scales[2 * i..][..2].copy_from_slice(&block[..2]);
+        scales[16 + 2 * i..][..2].copy_from_slice(&block[2..4]);
+        spread(&block[4..], codes);
+    }
+}
+
+/// MXFP4: an exponent, then nibbles.
+pub(super) fn exponent_and_nibbles(
+    format: QuantFormat,
+    blocks: &[u8],
+    codes: &mut [u8; SUPER_VALUES],
+    scales: &mut [u8],
+) {
+    for (i, (block, codes)) in blocks.chunks_exact(format.block_bytes()).zip(codes.as_chunks_mut().0).enumerate() {
+        scales[i] = block[0];
+        spread(&block[1..], codes);
+    }
+}
+
+/// The codes of any fifth bits and then 16 bytes, whose low nibbles come before their high ones.
+#[inline(always)]
+fn spread(bytes: &[u8], codes: &mut [u8; 32]) {
+    let (fifth, nibbles) = bytes.split_at(bytes.len() - 16);
+    for (i, byte) in nibbles[..16].iter().enumerate() {
+        (codes[i], codes[i + 16]) = (byte & 15, byte >> 4);
+    }
+    for (codes, bits) in codes.as_chunks_mut::<8>().0.iter_mut().zip(fifth) {
+        codes.iter_mut().enumerate().for_each(|(i, code)| *code |= (bits >> i & 1) << 4);
     }
 }
 
@@ -62,5 +95,36 @@ pub(super) fn six_bits(_: QuantFormat, block: &[u8], codes: &mut [u8; SUPER_VALU
         let (half, quarter) = (part / 4, part % 4);
         let low = field(&block[half * 64 + quarter % 2 * 32..], quarter / 2 * 4, 15);
         *codes = join(low, field(&block[128 + half * 32..], 2 * quarter, 3));
+    }
+}
+
+/// Q2_K: the scales and minimums, the codes, and two factors.
+pub(super) fn two_bits(_: QuantFormat, block: &[u8], codes: &mut [u8; SUPER_VALUES], scales: &mut [u8]) {
+    scales[..16].copy_from_slice(&block[..16]);
+    scales[16..20].copy_from_slice(&block[80..]);
+    for (part, codes) in codes.as_chunks_mut().0.iter_mut().enumerate() {
+        *codes = join(field(&block[16 + part / 4 * 32..], part % 4 * 2, 3), [0; 4]);
+    }
+}
+
+/// Q3_K: the top bits, the low two, sixteen 6-bit scales in 12 bytes, and their factor.
+pub(super) fn three_bits(_: QuantFormat, block: &[u8], codes: &mut [u8; SUPER_VALUES], scales: &mut [u8]) {
+    for (i, scale) in scales[..16].iter_mut().enumerate() {
+        let (low, top) = (block[96 + i % 8] >> (i / 8 * 4) & 15, block[104 + i % 4] >> (i / 4 * 2) & 3);
+        *scale = (top << 4 | low).wrapping_sub(32);
+    }
+    scales[16..18].copy_from_slice(&block[108..]);
+    for (part, codes) in codes.as_chunks_mut().0.iter_mut().enumerate() {
+        let (low, top) = (field(&block[32 + part / 4 * 32..], part % 4 * 2, 3), field(block, part, 1));
+        *codes = join(std::array::from_fn(|i| low[i] | top[i] << 2), [0; 4]);
+    }
+}
+
+/// IQ4_XS: a factor, the top two bits of eight scales, their low four, and the nibbles.
+pub(super) fn six_bit_scales(_: QuantFormat, block: &[u8], codes: &mut [u8; SUPER_VALUES], scales: &mut [u8]) {
+    scales[8..10].copy_from_slice(&block[..2]);
+    for (i, codes) in codes.as_chunks_mut().0.iter_mut().enumerate() {
+        scales[i] = (block[2 + i / 4] >> (i % 4 * 2) & 3) << 4 | block[4 + i / 2] >> (i % 2 * 4) & 15;
+        spread(&block[8 + 16 * i..][..16], codes);
     }
 }

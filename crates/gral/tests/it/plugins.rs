@@ -8,7 +8,7 @@ use std::sync::Arc;
 use gral::ErrorKind::{Backend as Failed, InvalidArgument, Unavailable, Unsupported};
 use gral::backend::{self, Backend, Runtime};
 use gral::plugin::{load_backend, load_installed_backends};
-use gral::{Binary, Device, InPlace, Location, MemoryKind, Unary};
+use gral::{Binary, Device, InPlace, Location, MemoryKind, QuantFormat, Unary};
 use gral_hip_standin::harness;
 use gral_testing::{Child, Need, Outcome, Test};
 
@@ -124,7 +124,13 @@ fn a_plugin_of_version_1_sees_nothing_new() -> Outcome {
     let released = format!("#include \"{CRATE}/tests/contract/1/gral_ops.h\"\n#include \"gral_plugin.h\"");
     let edits = [("#include \"gral_plugin.h\"", &*released), ("    if (op->kind", "    abort();\n    if (op->kind")];
     unsafe { load_backend(build("tiny", &edits)?, false) }?;
-    crate::attention::refuses_version_2(&Device::open("tiny")?.stream()?)
+    let stream = Device::open("tiny")?.stream()?;
+    use QuantFormat::{IQ4NL, IQ4XS, MXFP4, Q2K, Q3K, Q4_1, Q5_1};
+    for format in [Q4_1, Q5_1, Q2K, Q3K, IQ4NL, IQ4XS, MXFP4] {
+        let block = vec![0; format.block_bytes()];
+        refused(stream.upload_matrix(format, [1, format.block_values()], &block), Unsupported, "version 2");
+    }
+    crate::attention::refuses_version_2(&stream)
 }
 
 fn a_plugin_locates_its_addresses() -> Outcome {

@@ -136,7 +136,7 @@ impl Checkpoint {
         let only_output = tied && !has(names.embeddings) && has(names.output);
         let embeddings = table(if only_output { names.output } else { names.embeddings })?;
         let output = (!tied || has(names.output)).then(|| table(names.output)).transpose()?;
-        let is_copy = |output: &Tensor| output.format == embeddings.format && output.bytes() == embeddings.bytes();
+        let is_copy = |output: &Tensor| output.format == embeddings.format && output.bytes == embeddings.bytes;
         let tensors = Tensors {
             embeddings,
             layers: (0..self.config.layers).map(layer).collect::<Result<_>>()?,

@@ -26,8 +26,7 @@ impl<'a> Uploader<'a> {
     /// Stacks matrices of one format and one width.
     pub(super) fn matrix(&self, parts: &[Tensor]) -> Result<QuantMatrix> {
         let (format, columns) = (parts[0].format, parts[0].shape[1]);
-        let bytes: Vec<_> = parts.iter().map(Tensor::bytes).collect();
-        let parts: Vec<_> = parts.iter().zip(&bytes).map(|(part, bytes)| (part.shape[0], &**bytes)).collect();
+        let parts: Vec<_> = parts.iter().map(|part| (part.shape[0], part.bytes)).collect();
         self.arena.upload_stacked(self.stream, format, columns, &parts)
     }
 

@@ -6,7 +6,6 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use gral::QuantFormat;
 
-use super::widen::{self, Widened};
 use super::{Entry, MAX_TENSORS, Weights};
 use crate::files::cannot_read;
 use crate::mapping::Mapping;
@@ -221,26 +220,20 @@ impl<'a> Reader<'a> {
         ensure!(rank <= MAX_RANK, "it claims {rank} axes, and the limit is {MAX_RANK}");
         let mut shape = (0..rank).map(|_| self.count("values on an axis", usize::MAX)).collect::<Result<Vec<_>>>()?;
         shape.reverse();
-        let (format, widened) = match self.u32()? {
-            3 => (Ok(QuantFormat::F32), Some(Widened::Q4_1)),
-            7 => (Ok(QuantFormat::F32), Some(Widened::Q5_1)),
-            id => (format_of(id), None),
-        };
+        let format = format_of(self.u32()?);
         let start = self.count("bytes of offset", usize::MAX)?;
 
         let mut end = Some(start);
         if let Ok(format) = format {
-            let (block_values, block_bytes, name) = match widened {
-                Some(stored) => (widen::BLOCK_VALUES, stored.block_bytes(), stored.name().into()),
-                None => (format.block_values(), format.block_bytes(), format.name().to_uppercase()),
-            };
+            let (block_values, block_bytes) = (format.block_values(), format.block_bytes());
+            let name = format.name().to_uppercase();
             let columns = shape.last().copied().unwrap_or(1);
             ensure!(columns.is_multiple_of(block_values), "rows of {columns} are not whole blocks of {name}");
             let values = shape.iter().try_fold(1usize, |values, &axis| values.checked_mul(axis));
             end = values.and_then(|values| (values / block_values).checked_mul(block_bytes)?.checked_add(start));
         }
         let end = end.ok_or_else(|| anyhow!("the shape {shape:?} at offset {start} is larger than any file"))?;
-        Ok(Entry { format, widened, shape, bytes: start..end })
+        Ok(Entry { format, shape, bytes: start..end })
     }
 }
 
@@ -249,22 +242,25 @@ fn format_of(id: u32) -> Result<QuantFormat, String> {
         0 => return Ok(QuantFormat::F32),
         1 => return Ok(QuantFormat::F16),
         2 => return Ok(QuantFormat::Q4_0),
+        3 => return Ok(QuantFormat::Q4_1),
         6 => return Ok(QuantFormat::Q5_0),
+        7 => return Ok(QuantFormat::Q5_1),
         8 => return Ok(QuantFormat::Q8_0),
+        10 => return Ok(QuantFormat::Q2K),
+        11 => return Ok(QuantFormat::Q3K),
         12 => return Ok(QuantFormat::Q4K),
         13 => return Ok(QuantFormat::Q5K),
         14 => return Ok(QuantFormat::Q6K),
+        20 => return Ok(QuantFormat::IQ4NL),
+        23 => return Ok(QuantFormat::IQ4XS),
         30 => return Ok(QuantFormat::BF16),
-        10 => "Q2_K",
-        11 => "Q3_K",
+        39 => return Ok(QuantFormat::MXFP4),
         16 => "IQ2_XXS",
         17 => "IQ2_XS",
         18 => "IQ3_XXS",
         19 => "IQ1_S",
-        20 => "IQ4_NL",
         21 => "IQ3_S",
         22 => "IQ2_S",
-        23 => "IQ4_XS",
         29 => "IQ1_M",
         _ => "unknown",
     };

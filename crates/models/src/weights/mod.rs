@@ -2,9 +2,7 @@
 
 pub mod gguf;
 mod safetensors;
-mod widen;
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
@@ -16,7 +14,6 @@ use half::{bf16, f16};
 
 use crate::files::{Folder, cannot_read, read_json};
 use crate::mapping::Mapping;
-use widen::Widened;
 
 /// The most tensors that a file may hold.
 const MAX_TENSORS: usize = 1 << 16;
@@ -25,8 +22,6 @@ const MAX_TENSORS: usize = 1 << 16;
 struct Entry {
     /// Or the name of a type that is not supported, which matters only if the model needs the tensor.
     format: Result<QuantFormat, String>,
-    /// What the file holds, where that is not `format`.
-    widened: Option<Widened>,
     shape: Vec<usize>,
     /// Inside the file.
     bytes: Range<usize>,
@@ -37,26 +32,20 @@ struct Entry {
 pub struct Tensor<'a> {
     /// Its name in the file.
     pub name: &'a str,
-    /// How [`bytes`](Self::bytes) holds the values.
+    /// How `bytes` holds the values.
     pub format: QuantFormat,
     /// Row-major, whatever the file's convention.
     pub shape: &'a [usize],
-    widened: Option<Widened>,
-    stored: &'a [u8],
+    /// Little-endian, with no promise of alignment.
+    pub bytes: &'a [u8],
 }
 
-impl<'a> Tensor<'a> {
-    /// Little-endian, with no promise of alignment.
-    pub fn bytes(&self) -> Cow<'a, [u8]> {
-        self.widened.map_or(self.stored.into(), |format| format.widen(self.stored).into())
-    }
-
+impl Tensor<'_> {
     /// The values of a tensor of floats.
     pub fn to_f32(&self) -> Result<Vec<f32>> {
-        let bytes = self.bytes();
-        let halves = bytes.as_chunks::<2>().0.iter();
+        let halves = self.bytes.as_chunks::<2>().0.iter();
         Ok(match self.format {
-            QuantFormat::F32 => bytes.as_chunks::<4>().0.iter().map(|bytes| f32::from_le_bytes(*bytes)).collect(),
+            QuantFormat::F32 => self.bytes.as_chunks::<4>().0.iter().map(|bytes| f32::from_le_bytes(*bytes)).collect(),
             QuantFormat::F16 => halves.map(|bytes| f16::from_le_bytes(*bytes).to_f32()).collect(),
             QuantFormat::BF16 => halves.map(|bytes| bf16::from_le_bytes(*bytes).to_f32()).collect(),
             other => {
@@ -130,12 +119,11 @@ impl Weights {
         used.store(true, Relaxed);
         match &entry.format {
             &Ok(format) => {
-                let stored = &self.files[*file][entry.bytes.clone()];
-                Ok(Tensor { name, format, shape: &entry.shape, widened: entry.widened, stored })
+                Ok(Tensor { name, format, shape: &entry.shape, bytes: &self.files[*file][entry.bytes.clone()] })
             }
             Err(kind) => bail!(
                 "tensor {name} has the unsupported type {kind}: the supported types are F32, F16, BF16, Q4_0, Q4_1, \
-                 Q5_0, Q5_1, Q8_0, Q4_K, Q5_K and Q6_K"
+                 Q5_0, Q5_1, Q8_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS and MXFP4"
             ),
         }
     }

@@ -34,7 +34,7 @@ pub(super) fn parse(file: &[u8]) -> Result<Vec<(String, Entry)>> {
             other => Err(other.to_string()),
         };
         let (first, end) = info.data_offsets;
-        (name, Entry { format, widened: None, shape: info.shape.clone(), bytes: start + first..start + end })
+        (name, Entry { format, shape: info.shape.clone(), bytes: start + first..start + end })
     });
     Ok(entries.collect())
 }

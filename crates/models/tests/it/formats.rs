@@ -88,7 +88,7 @@ fn gguf_that_cannot_run() -> Outcome {
         (|file| _ = file.count("split.count", 3), "one of 3 parts"),
         (|file| _ = file.raw("a", 9, [[4, 0, 0, 0], [0xFF; 4], [0; 4]].concat()), "values in an array, and the limit"),
         (|file| _ = file.array("a", 9, Vec::new()), "arrays of arrays"),
-        (|file| file.tensor(QUERY).kind = 11, "blk.1.attn_q.weight has the unsupported type 11 (Q3_K)"),
+        (|file| file.tensor(QUERY).kind = 21, "blk.1.attn_q.weight has the unsupported type 21 (IQ3_S)"),
         (|file| file.tensor(QUERY).kind = 999, "unsupported type 999"),
         (|file| file.tensor(QUERY).kind = 12, "rows of 32 are not whole blocks of Q4_K"),
         (|file| file.tensor(QUERY).shape = vec![32, 64], "has the shape [32, 64], but the model needs [64, 32]"),

@@ -188,11 +188,10 @@ fn gguf_name(name: &str) -> String {
 
 fn converted_tensor(tensor: &gral_models::weights::Tensor, config: &Config) -> Outcome<Tensor> {
     let &[rows, columns] = tensor.shape else { return Ok(Tensor::floats(&tensor.to_f32()?)) };
-    let stored = tensor.bytes();
-    let mut bytes = stored.to_vec();
+    let mut bytes = tensor.bytes.to_vec();
     if tensor.name.contains("q_proj") || tensor.name.contains("k_proj") {
         // GGUF puts the two rows of each rotary pair next to each other.
-        let source: Vec<_> = stored.chunks(bytes.len() / rows).collect();
+        let source: Vec<_> = tensor.bytes.chunks(bytes.len() / rows).collect();
         let pairs = source.chunks(config.head_dim).flat_map(|head| head.iter().zip(&head[config.head_dim / 2..]));
         bytes = pairs.flat_map(|(first, second)| [*first, *second]).collect::<Vec<_>>().concat();
     }

@@ -161,7 +161,9 @@ fn q4_1_and_q5_1_keep_their_values() -> Outcome {
         let (mut packed, mut plain) = (tiny_gguf()?, tiny_gguf()?);
         *packed.tensor("output.weight") = Tensor { kind, shape: vec![96, 32], bytes, offset: None };
         *plain.tensor("output.weight") = Tensor { shape: vec![96, 32], ..Tensor::floats(&values) };
-        assert_eq!(gguf_logits(&packed)?, gguf_logits(&plain)?);
+        let (got, expected) = (gguf_logits(&packed)?, gguf_logits(&plain)?);
+        assert_eq!(got.len(), expected.len());
+        assert!(got.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-4), "{got:?} is not {expected:?}");
     }
     Ok(())
 }

@@ -48,10 +48,8 @@ multiversion! {
                 let sum = codes.iter().fold(0i32, |sum, &code| sum.wrapping_add(code.into()));
                 let scale = largest / 127.0;
                 group.scales[lane] = scale;
-                group.sums[lane] = match layout.scales {
-                    Scales::WithMinimums => (-scale * sum as f32).to_bits(),
-                    _ => (-layout.offset() * sum) as u32,
-                };
+                group.sums[lane] =
+                    if layout.has_minimums() { (-scale * sum as f32).to_bits() } else { (-layout.offset() * sum) as u32 };
             }
         }
     }
@@ -86,9 +84,9 @@ unsafe fn add_group<V: Floats, const ROWS: usize, const TOKENS: usize>(
                 for (j, vector) in vectors.iter_mut().enumerate() {
                     *vector = Words::load(x.wrapping_add(offset_of!(Rounded, codes) + 4 * LANES * j));
                 }
-                let has_minimums = layout.scales == Scales::WithMinimums;
+                let has_minimums = layout.has_minimums();
                 let start = if has_minimums { V::Words::splat(0) } else { Words::load(x_sums) };
-                let products = V::from_words(start.add_products(codes, layout.bits, vectors));
+                let products = V::from_words(start.add_products(codes, layout.code_bits(), vectors));
                 *sum = products.mul_add(scales.mul(V::load(x_scales.cast())), *sum);
                 if has_minimums {
                     *sum = minimums.mul_add(V::load(x_sums.cast()), *sum);
@@ -126,7 +124,7 @@ unsafe fn dot_tokens<V: Floats, const ROWS: usize, const TOKENS: usize>(
             for group in 0..whole {
                 add_group(layout, operands, [group.wrapping_mul(group_bytes), group], LANES, &mut sums);
             }
-            if rest > 0 && matches!(layout.scales, Scales::F16 | Scales::F32) {
+            if rest > 0 && layout.has_small_blocks() {
                 add_group(layout, operands, [whole * group_bytes, whole], rest, &mut sums);
             }
         }

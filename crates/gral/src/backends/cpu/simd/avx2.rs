@@ -100,6 +100,10 @@ impl Words for Integers {
             let count = _mm_cvtsi32_si128(bits.abs());
             halves!(|h| if bits < 0 { _mm256_srl_epi32(self.0[h], count) } else { _mm256_sll_epi32(self.0[h], count) })
         }
+        fn look_up(self, table: [u8; 16]) -> Self {
+            let table = _mm256_broadcastsi128_si256(read(table.as_ptr()));
+            halves!(|h| _mm256_shuffle_epi8(table, self.0[h]))
+        }
         // Products add up in 16 bits for as long as they fit. Two of whole bytes would not, so those go by nibbles.
         fn add_products(self, unsigned: [Self; 4], bits: u32, signed: [Self; 4]) -> Self {
             halves!(|h| {

@@ -61,6 +61,9 @@ impl Words for Integers {
             let count = _mm_cvtsi32_si128(bits.abs());
             Self(if bits < 0 { _mm512_srl_epi32(self.0, count) } else { _mm512_sll_epi32(self.0, count) })
         }
+        fn look_up(self, table: [u8; 16]) -> Self {
+            Self(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(read(table.as_ptr())), self.0))
+        }
         fn add_products(self, unsigned: [Self; 4], _bits: u32, signed: [Self; 4]) -> Self {
             let mut sum = self.0;
             for i in 0..4 {

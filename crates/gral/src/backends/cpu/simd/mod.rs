@@ -133,6 +133,8 @@ pub(super) trait Words: Copy {
     fn or(self, other: Self) -> Self;
     /// Shifts each lane left, or right if `bits` is negative.
     fn shift(self, bits: i32) -> Self;
+    /// Replaces each byte, which is below 16, by that entry of `table`.
+    fn look_up(self, table: [u8; 16]) -> Self;
     /// Adds to each lane the 16 products of its bytes in `unsigned`, of `bits` bits each, and in `signed`, of ±127.
     fn add_products(self, unsigned: [Self; 4], bits: u32, signed: [Self; 4]) -> Self;
 }

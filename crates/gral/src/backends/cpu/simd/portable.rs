@@ -183,6 +183,11 @@ impl Words for Integers {
         Self(self.0.map(|word| if bits < 0 { word >> -bits } else { word << bits }))
     }
 
+    #[inline(always)]
+    fn look_up(self, table: [u8; 16]) -> Self {
+        Self(self.0.map(|word| u32::from_ne_bytes(word.to_ne_bytes().map(|code| table[usize::from(code & 15)]))))
+    }
+
     // Every vector unit multiplies 16-bit numbers well, so products add up in those for as long as they fit.
     #[inline(always)]
     fn add_products(mut self, unsigned: [Self; 4], bits: u32, signed: [Self; 4]) -> Self {

@@ -27,11 +27,21 @@ fn stride(tensor: Tensor) -> usize {
     tensor.steps::<2>()[0]
 }
 
+/// The portable kernels that read a format. Those of `generic` know fewer formats, and so branch less.
+fn readers(format: QuantFormat) -> (Kernel<DequantizeArgs>, Kernel<QuantDotArgs>) {
+    match kernel_format(format) {
+        Format { scales: Scales::F16 | Scales::F32 | Scales::WithMinimums | Scales::Bytes, bits: 4.., .. } => {
+            (generic::DEQUANTIZE, generic::QUANT_DOT)
+        }
+        _ => (every_format::DEQUANTIZE, every_format::QUANT_DOT),
+    }
+}
+
 impl Planned for DequantizeOp {
     type Route = Kernel<DequantizeArgs>;
 
     fn choose(&self, _: &Card) -> Self::Route {
-        generic::DEQUANTIZE
+        readers(self.weights.format).0
     }
 
     unsafe fn launch(&self, _: &Self::Route, queue: &Queue<'_>) -> Result<()> {
@@ -56,7 +66,7 @@ unsafe fn dequantize_rows(
         whole: weights.cols.is_multiple_of(8) && queue.card.is_aligned(y.memory, 16),
     } };
     // SAFETY: the kernel checks each row's number, and writes only `y`'s elements.
-    unsafe { queue.launch_each(generic::DEQUANTIZE, threads_for(queue, count * octets), &args) }
+    unsafe { queue.launch_each(readers(weights.format).0, threads_for(queue, count * octets), &args) }
 }
 
 /// Threads for `items`: one each until the device is full.
@@ -72,7 +82,7 @@ pub(crate) enum MatmulRoute {
         launch: Launch,
     },
     /// A pass over the weights for each token.
-    Dots,
+    Dots(Kernel<QuantDotArgs>),
     /// The device's GEMM, on panels of dequantized weights unless they are plain floats.
     Gemm,
 }
@@ -82,7 +92,7 @@ impl Route for MatmulRoute {
         match self {
             Self::Matvec(kernel, _) => kernel.entry,
             Self::Mma { product, .. } => product.entry,
-            Self::Dots => generic::QUANT_DOT.entry,
+            Self::Dots(kernel) => kernel.entry,
             Self::Gemm => generic::QUANT_PREPARE.entry,
         }
     }
@@ -100,7 +110,11 @@ impl Planned for QuantMatmulOp {
         let is_direct =
             matches!(self.weights.format, QuantFormat::F16 | QuantFormat::BF16) && narrow_type(self, card).is_some();
         let most_for_dots = if is_direct { MATVEC_TOKENS } else { DOT_TOKENS };
-        let generic = if self.x.dims::<2>()[0] > most_for_dots { MatmulRoute::Gemm } else { MatmulRoute::Dots };
+        let generic = if self.x.dims::<2>()[0] > most_for_dots {
+            MatmulRoute::Gemm
+        } else {
+            MatmulRoute::Dots(readers(self.weights.format).1)
+        };
         tuned::choose(self, card).unwrap_or(generic)
     }
 
@@ -114,7 +128,7 @@ impl Planned for QuantMatmulOp {
                 MatmulRoute::Mma { stage, product, launch } => {
                     tuned::launch_mma(self, [stage, product], &launch, queue)
                 }
-                MatmulRoute::Dots => in_steps(queue, self, false),
+                MatmulRoute::Dots(_) => in_steps(queue, self, false),
                 MatmulRoute::Gemm => in_steps(queue, self, true),
             }
         }
@@ -175,7 +189,8 @@ fn narrow_type(op: &QuantMatmulOp, card: &Card) -> Option<DType> {
 
 /// `product = staged · Wᵀ`, for padded f32 tokens.
 unsafe fn by_dots(queue: &Queue<'_>, weights: &Weights, staged: Tensor, product: Tensor) -> Result<()> {
-    let group = queue.group(generic::QUANT_DOT, GROUP)?;
+    let (_, kernel) = readers(weights.format);
+    let group = queue.group(kernel, GROUP)?;
     let width = (weights.cols.div_ceil(8 * ITEMS).next_power_of_two()).min(group as usize);
     let (layout, teams) = (planes(weights.format, weights.rows, weights.cols), group as usize / width);
     let most_rows = teams * queue.card.max_groups[0] as usize;
@@ -187,7 +202,7 @@ unsafe fn by_dots(queue: &Queue<'_>, weights: &Weights, staged: Tensor, product:
             staged, product,
         } };
         // SAFETY: the kernel skips rows past the last.
-        unsafe { queue.launch(generic::QUANT_DOT, &launch, &args)? };
+        unsafe { queue.launch(kernel, &launch, &args)? };
     }
     Ok(())
 }

@@ -28,8 +28,9 @@ typedef long long i64;
 #define GRAL_BIND(type, name) (void)name
 #define GRAL_SHARED(type, name, count) __shared__ __align__(16) type name[count]
 #define GRAL_DYNAMIC_SHARED_PARAMETER
-#define GRAL_DYNAMIC_SHARED(type, name)                      \
-    extern __shared__ __align__(16) u8 gral_dynamic_bytes[]; \
+// An async copy to a place that is aligned to less makes three requests of the L2 cache for each line.
+#define GRAL_DYNAMIC_SHARED(type, name)                       \
+    extern __shared__ __align__(128) u8 gral_dynamic_bytes[]; \
     type* name = (type*)gral_dynamic_bytes
 
 #if __CUDA_ARCH__ >= 900

@@ -33,8 +33,8 @@ template <u32 STAGES> struct Ring {
 // Shared memory holds so many tiles of queries, and STAGES blocks each of keys and of values.
 template <u32 WIDTH, u32 KEYS, u32 TILES, u32 STAGES> struct Hopper {
     static constexpr u32 TILE_BYTES = 2 * HOPPER_ROWS * WIDTH, BLOCK_BYTES = 2 * KEYS * WIDTH;
-    static_assert(ALIGNMENT + TILES * TILE_BYTES + 2 * STAGES * BLOCK_BYTES <= HOPPER_SHARED_BYTES,
-                  "the blocks must fit");
+    static constexpr u32 BYTES = ALIGNMENT + TILES * TILE_BYTES + 2 * STAGES * BLOCK_BYTES;
+    static_assert(BYTES <= (WIDTH > 128 ? HOPPER_WIDE_SHARED_BYTES : HOPPER_SHARED_BYTES), "the blocks must fit");
 
     struct Pipeline {
         Ring<TILES> queries;
@@ -211,7 +211,7 @@ GRAL_KERNEL_RESIDENT(hopper_64, HOPPER_GROUP, 1)(const Tensors t, const Attentio
     hopper<Hopper<64, HOPPER_KEYS, 2, 4>>(t, op, schedule);
 }
 GRAL_KERNEL_RESIDENT(hopper_128, HOPPER_GROUP, 1)(const Tensors t, const Attention op, const Schedule schedule) {
-    hopper<Hopper<128, HOPPER_KEYS, 2, 2>>(t, op, schedule);
+    hopper<Hopper<128, HOPPER_KEYS, 1, 2>>(t, op, schedule);
 }
 GRAL_KERNEL_RESIDENT(hopper_256, HOPPER_GROUP, 1)(const Tensors t, const Attention op, const Schedule schedule) {
     hopper<Hopper<256, HOPPER_WIDE_KEYS, 1, 2>>(t, op, schedule);

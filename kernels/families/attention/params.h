@@ -125,9 +125,11 @@ typedef struct {
 #define PREFILL_ROWS 64
 #define PREFILL_KEYS 64
 
-// Of hopper.h. Heads of over 128 values have fewer keys to a block. It takes all the shared memory that there is.
+// Of hopper.h. Heads of over 128 values have fewer keys to a block, and need more shared memory. The others take no more
+// than this, since the kernels that follow without a pause are left with as little of the L1 cache.
 #define HOPPER_GROUP 384
 #define HOPPER_ROWS 128
 #define HOPPER_KEYS 128
 #define HOPPER_WIDE_KEYS 80
-#define HOPPER_SHARED_BYTES 230400
+#define HOPPER_SHARED_BYTES 164864
+#define HOPPER_WIDE_SHARED_BYTES 230400

@@ -190,8 +190,8 @@ impl Sizes<'_> {
         let is_wide = width > 128;
         let takes_hopper = k.dtype.is_float() && mask.is_none();
         if let Some(kernel) = takes_hopper.then(|| self.card.runs(hopper.get(Field::of(k.dtype)))).flatten() {
-            let (group, tiling) = (HOPPER_GROUP as u32, tiling(HOPPER_ROWS, 1));
-            return Some(self.pass(Body::Hopper(kernel), tiling, rows, group, HOPPER_SHARED_BYTES));
+            let bytes = if is_wide { HOPPER_WIDE_SHARED_BYTES } else { HOPPER_SHARED_BYTES };
+            return Some(self.pass(Body::Hopper(kernel), tiling(HOPPER_ROWS, 1), rows, HOPPER_GROUP as u32, bytes));
         }
         let (kernel, tile_rows) =
             (self.card.runs(plain.get(Field::of(k.dtype)))?, if is_wide { PREFILL_ROWS } else { 2 * PREFILL_ROWS });

@@ -162,9 +162,10 @@ impl Communicator {
 
         stream.live_queue("a collective")?.turn(|turn| {
             turn.claim(uses.iter().copied())?;
-            turn.watch_peers(&self.health);
             // SAFETY: the steps fit their views, whose memory is claimed.
-            let run = |call: &Call<'_>| unsafe { self.run(steps, call) };
+            let queue = |call: &Call<'_>| unsafe { self.run(steps, call) };
+            // A call that fails says so itself, and must not fail a later wait too.
+            let run = |call: &Call<'_>| queue(call).map(|()| turn.watch_peers(&self.health));
             turn.timed(|| Label::of_bytes("collective", bytes), || turn.call(run))
         })
     }

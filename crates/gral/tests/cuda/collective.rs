@@ -77,6 +77,8 @@ fn work_that_hangs_is_aborted_and_the_wait_says_so() -> Outcome {
     assert_eq!(stream.download(&values).unwrap_err().kind(), ErrorKind::Timeout);
     stream.synchronize()?;
     assert_eq!(communicator.broadcast(&stream, 0, &mut values).unwrap_err().kind(), ErrorKind::Timeout);
+    // That call has reported its own failure.
+    stream.synchronize()?;
     Ok(())
 }
 

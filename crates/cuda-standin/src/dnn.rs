@@ -1,5 +1,6 @@
-//! cuDNN's graph API. Its heuristics propose the same five engines for everything: 0 uses the tensor cores, 1 is not
-//! deterministic, 2 makes no plan, 3 writes zeros as an engine that drops −∞ or NaN would, and 4 writes a NaN.
+//! cuDNN's graph API. Its heuristics propose the same six engines for everything: 0 uses the tensor cores, 1 is not
+//! deterministic, 2 makes no plan, 3 writes zeros as an engine that drops −∞ or NaN would, and 4 writes a NaN as
+//! one that transforms its inputs would. The others write the −∞ of an f32.
 
 use std::ffi::c_void;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use crate::state::{State, Work, exports};
 
 type Descriptor = *mut c_void;
 
-const ENGINES: usize = 5;
+const ENGINES: usize = 6;
 const STREAM: u32 = 0;
 const INDEX: u32 = Name::CUDNN_ATTR_ENGINE_GLOBAL_INDEX.0;
 
@@ -82,7 +83,11 @@ exports! {
     }
     fn cudnnBackendExecute(handle: Handle, plan: Descriptor, pack: Descriptor) {
         let (handle, pack) = (state.check(handle, "cuDNN handle"), state.check(pack, "descriptor"));
-        let bits = if engine(state, plan) == Some(3) { 0 } else { u32::MAX };
+        let bits = match engine(state, plan) {
+ Some(3) => 0,
+ Some(4) => u32::MAX,
+ _ => f32::NEG_INFINITY.to_bits(),
+ };
         let addresses = state.values[&(pack, Name::CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS.0)].clone();
         let output = addresses[addresses.len() - 1];
         let stream = state.get(handle, STREAM) as *mut c_void;

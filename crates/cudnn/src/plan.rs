@@ -105,7 +105,8 @@ impl Handle {
     /// that must be compiled first come last. The same library and device give the same plan.
     ///
     /// The plan is first run once, on memory of its own. Some engines turn a NaN under a ReLU into 0, and some do so with
-    /// −∞ even where there is no ReLU (in cuDNN 9.14, those for f16 with few channels). No note of theirs tells.
+    /// −∞ even where there is no ReLU (in cuDNN 9.14, those for f16 with few channels). One for the filter's
+    /// gradient rounds as Winograd's method does. No note of theirs tells.
     pub fn plan(&mut self, convolution: &Convolution) -> Result<Plan> {
         self.aside(|handle| handle.likeliest(convolution))
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gral_cuda::{Buffer, Event, Graph, MemoryKind, Stream};
+use gral_cuda::{Buffer, Event, FloatType, Graph, MemoryKind, Stream};
 
 use crate::plan::{no_engine, unless_unfit};
 use crate::{Convolution, Error, ErrorKind, Handle, Operands, Plan, Result};
@@ -90,12 +90,17 @@ impl Bench {
         } else {
             // In each float type these are a huge negative number and a huge positive one, whose product is −∞.
             stream.set(&mut bench.inputs[0], 0xFB)?;
+            // A transform of unequal ones has both signs, so Winograd's method and an FFT give NaN.
+            let uneven: Vec<u8> =
+                (0..bench.inputs[0].len().min(SAMPLE_BYTES)).map(|i| 0xFA + (i.count_ones() % 2) as u8).collect();
+            stream.upload(bench.inputs[0].slice_mut(..uneven.len())?, &uneven)?;
             stream.set(&mut bench.inputs[1], 0x7B)?;
         }
         Ok(bench)
     }
 
-    /// Whether `plan` finds its workspace, runs, and keeps a NaN through its ReLU, or else a −∞.
+    /// Whether `plan` finds its workspace, runs, and keeps a NaN through its ReLU, or else a −∞. That must
+    /// not become NaN, unless any algorithm is allowed.
     pub fn works(&mut self, handle: &mut Handle, plan: &Plan) -> Result<bool> {
         let stream = handle.stream().clone();
         if self.workspace.len() < plan.workspace_bytes() {
@@ -109,11 +114,19 @@ impl Bench {
         if unless_unfit(ran)?.is_none() {
             return Ok(false);
         }
-        let (size, mut sample) = (plan.convolution.float.size(), vec![0; self.output.len().min(SAMPLE_BYTES)]);
+        let Convolution { float, relu, any_algorithm, .. } = plan.convolution;
+        let mut sample = vec![0; self.output.len().min(SAMPLE_BYTES)];
         let len = sample.len();
         stream.download(&mut sample, self.output.slice(..len)?)?;
-        // An engine that drops the value gives 0. An element's last byte has the sign and the top of the exponent.
-        Ok(sample.chunks(size).any(|element| element[size - 1] & 0x7F >= 0x7C))
+        let infinity = match float {
+            FloatType::F16 => 0x7C00,
+            FloatType::BF16 => 0x7F80,
+            _ => f32::INFINITY.to_bits(),
+        };
+        // Without their signs, floats are in the order of their bits, and every NaN is above infinity.
+        let bits = |element: &[u8]| element.iter().rev().fold(0, |bits, &byte| bits << 8 | u32::from(byte));
+        let largest = sample.chunks(float.size()).map(|element| bits(element) % (1 << (8 * float.size() - 1))).max();
+        Ok(largest == Some(infinity) || largest > Some(infinity) && (relu || any_algorithm))
     }
 
     /// Queues `plan`, whose workspace [`works`](Self::works) has made. The stream is waited for before `self` changes.

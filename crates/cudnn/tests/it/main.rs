@@ -84,7 +84,7 @@ fn only_what_is_allowed_is_chosen() -> Outcome {
     let mut handle = handle()?;
     let plain = small(Pass::Forward);
     for (convolution, engine) in
-        [(plain.tf32(true), 0), (plain.any_algorithm(true), 1), (plain, 4), (plain.relu(true), 4)]
+        [(plain.tf32(true), 0), (plain.any_algorithm(true), 1), (plain, 5), (plain.relu(true), 4)]
     {
         for plan in [handle.plan(&convolution)?, handle.search(&convolution)?] {
             assert!(format!("{plan:?}").contains(&format!("engine: {engine}")), "{plan:?} for {convolution:?}");

@@ -15,8 +15,6 @@
 
 mod generated;
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 pub use generated::*;
@@ -42,10 +40,20 @@ static RCCL_LIBRARY: Library = Library::new("RCCL", "GRAL_LIBRCCL")
 
 /// The builds for CUDA 12 and 13 have the same name, and no function tells them apart. Their banner does, as in `NCCL
 /// version 2.28.9+cuda13.0`, which lies a few megabytes into the file, ahead of the kernels.
+#[cfg(feature = "cuda")]
 fn suits_driver(path: &Path) -> bool {
+    use std::fs::File;
+    use std::io::Read;
+
     gral_cuda_sys::compatibility::driver_runs(|| {
         let mut start = Vec::new();
         File::open(path.is_absolute().then_some(path)?).ok()?.take(32 << 20).read_to_end(&mut start).ok()?;
         start.windows(7).find_map(|bytes| str::from_utf8(bytes.strip_prefix(b"+cuda")?).ok()?.parse().ok())
     })
+}
+
+/// With no driver to ask, any build will do.
+#[cfg(not(feature = "cuda"))]
+fn suits_driver(_: &Path) -> bool {
+    true
 }

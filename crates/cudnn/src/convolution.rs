@@ -146,6 +146,16 @@ impl Convolution {
         [x, w, y].iter().try_for_each(|shape| fits_cudnn(shape)).map(|()| y)
     }
 
+    /// Whether every tap falls on padding, so that all sums are 0.
+    pub(crate) fn misses_input(&self) -> Result<bool> {
+        let (Self { x, w, pads, strides, dilations, .. }, y) = (*self, self.y_shape()?);
+        let reaches = |axis: usize, offset: usize| {
+            let first = pads[axis].saturating_sub(offset).div_ceil(strides[axis]);
+            first < y[axis + 2] && first * strides[axis] + offset < pads[axis] + x[axis + 2]
+        };
+        Ok((0..2).any(|axis| !(0..w[axis + 2]).any(|tap| reaches(axis, tap * dilations[axis]))))
+    }
+
     pub(crate) fn shapes(&self) -> Result<Shapes> {
         let (x, w, y) = (self.x, self.w, self.y_shape()?);
         if self.pass != Pass::Forward && (self.bias || self.residual || self.relu) {
@@ -177,6 +187,12 @@ mod tests {
 
     fn forward(x: [usize; 4], w: [usize; 4]) -> Convolution {
         Convolution::new(Pass::Forward, FloatType::F32, Layout::Nchw, x, w)
+    }
+
+    #[test]
+    fn strides_may_step_over_the_whole_input() {
+        let padded = forward([5, 2, 1, 9], [4, 2, 2, 4]).pads([2, 0]);
+        assert_eq!([1, 2, 3].map(|stride| padded.strides([stride, 3]).misses_input().unwrap()), [false, false, true]);
     }
 
     #[test]

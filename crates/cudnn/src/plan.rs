@@ -115,11 +115,17 @@ impl Handle {
         let mut engines = self.engines(convolution)?;
         engines.sort_by_key(|engine| engine.compiles);
         let mut bench = Bench::new(self.stream(), convolution)?;
+        let mut has_tried = false;
         for engine in engines {
+            // A plain sum that fails on every built engine has an odd shape, on which a compiled one may fault.
+            if engine.compiles && has_tried && !convolution.relu {
+                break;
+            }
             let Some(plan) = self.build(engine, convolution)? else { continue };
             if bench.works(self, &plan)? {
                 return Ok(plan);
             }
+            has_tried |= !plan.engine.compiles;
         }
         Err(no_engine(convolution))
     }

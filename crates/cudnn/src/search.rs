@@ -114,7 +114,10 @@ impl Bench {
         if unless_unfit(ran)?.is_none() {
             return Ok(false);
         }
-        let Convolution { float, relu, any_algorithm, .. } = plan.convolution;
+        let Convolution { float, bias, residual, relu, any_algorithm, .. } = plan.convolution;
+        if !(relu && (bias || residual)) && plan.convolution.misses_input()? {
+            return Ok(true);
+        }
         let mut sample = vec![0; self.output.len().min(SAMPLE_BYTES)];
         let len = sample.len();
         stream.download(&mut sample, self.output.slice(..len)?)?;

@@ -86,7 +86,7 @@ GRAL_FN void apply(Function function, float* left, float* right) {
         case TANH_BACKWARD: EACH(b * fmaf(-a, a, 1.0f));
         case RELU_BACKWARD: EACH(a > 0 ? b : 0.0f);
         case CLIPPED_RELU_BACKWARD: EACH(a > 0 && a < alpha ? b : 0.0f);
-        case ELU_BACKWARD: EACH(a > 0 ? b : b * alpha * expf(a));
+        case ELU_BACKWARD: EACH(a > 0 ? b : b * (alpha * expf(a)));
         default: apply_rolled(function, left, right);
     }
 }

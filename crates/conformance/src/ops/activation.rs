@@ -143,6 +143,9 @@ fn cases(specs: &mut Vec<Spec>) {
         specs.push(forward.holding("x", Data::Floats(SPECIAL.to_vec())).tag("special"));
         specs.push(backward.holding("x", Data::Floats(vec![0.0, 1.5, -0.0, 30.0, -30.0])).tag("at_the_bends"));
     }
+    let [_, backward] = activation("elu", F32, &[4]);
+    let far_left = backward.named("alpha", 1.5).holding("x", Data::Floats(vec![-200.0]));
+    specs.push(far_left.holding("dy", Data::Floats(vec![3e38])).tag("huge_dy"));
     for spec in activation("clipped_relu", F32, &[SPECIAL.len()]) {
         let with =
             |ceiling| spec.clone().holding("x", Data::Floats(SPECIAL.to_vec())).named("ceiling", number(ceiling));

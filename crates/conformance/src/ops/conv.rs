@@ -268,6 +268,12 @@ fn convolutions(specs: &mut Vec<Spec>) {
     specs.extend(small(F32).map(|spec| spec.named("tf32", true).spread(6e-3, 1.0)));
     specs.extend(small(F32).map(|spec| spec.named("search", true)));
     specs.extend(conv(F32, [2, 64, 10, 10], [72, 64, 3, 3], SAME).map(Spec::replayed));
+    // A library may take Winograd's method for the first of these gradients, and sum the second in 16 bits.
+    let [.., transformed] = conv(F32, [8, 64, 16, 16], [7, 64, 5, 5], PLAIN);
+    let [.., depthwise] = conv(F16, [2, 32, 96, 97], [32, 1, 3, 3], SAME);
+    let constant = depthwise.holding("x", Data::Floats(vec![1.0])).holding("dy", Data::Floats(vec![0.1]));
+    specs.extend([transformed.ranged(), constant.lay_all(Layout::Nhwc).ranged().tag("long_sum")]);
+    specs.extend(conv(F16, [5, 2, 1, 9], [4, 2, 2, 4], [[2, 0], [3, 3], [1, 2]]).map(|spec| spec.tag("only_padding")));
     specs.extend(conv(F32, [MANY, 1, 1, 2], [1, 1, 1, 2], PLAIN));
     specs.extend(conv(F32, [0, 2, 4, 4], [3, 2, 3, 3], SAME));
     specs.extend(

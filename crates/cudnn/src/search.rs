@@ -129,7 +129,7 @@ impl Bench {
         // Without their signs, floats are in the order of their bits, and every NaN is above infinity.
         let bits = |element: &[u8]| element.iter().rev().fold(0, |bits, &byte| bits << 8 | u32::from(byte));
         let largest = sample.chunks(float.size()).map(|element| bits(element) % (1 << (8 * float.size() - 1))).max();
-        Ok(largest == Some(infinity) || largest > Some(infinity) && (relu || any_algorithm))
+        Ok(if largest > Some(infinity) { relu || any_algorithm } else { largest == Some(infinity) && !relu })
     }
 
     /// Queues `plan`, whose workspace [`works`](Self::works) has made. The stream is waited for before `self` changes.

@@ -268,6 +268,7 @@ enum {
     GRAL_OP_BATCH_NORM_BACKWARD = 31,
     GRAL_OP_POOL = 32,
     GRAL_OP_POOL_BACKWARD = 33,
+    GRAL_OP_EXPERT_MATMUL = 34,
 };
 
 typedef struct {
@@ -465,6 +466,7 @@ typedef struct {
     gral_tensor norm;
     gral_tensor residual;
     gral_tensor y;
+    gral_tensor bias;
 } gral_quant_matmul_op;
 
 typedef struct {
@@ -600,5 +602,18 @@ typedef struct {
     gral_tensor dy;
     gral_tensor dx;
 } gral_pool_backward_op;
+
+typedef struct {
+    gral_op header;
+    gral_weights weights;
+    uint64_t count;
+    uint64_t precise;
+    uint64_t swiglu;
+    gral_tensor x;
+    gral_tensor experts;
+    gral_tensor shares;
+    gral_tensor residual;
+    gral_tensor y;
+} gral_expert_matmul_op;
 
 #endif

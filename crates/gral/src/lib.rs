@@ -72,7 +72,9 @@ pub use fp8::f8e4m3;
 pub use front::current::run_on;
 pub use front::device::{Device, Inventory};
 pub use front::memory::{Arena, Buffer, HostBuffer, HostMut, HostRef, Location, MemoryPool, PoolStats, UntypedBuffer};
-pub use front::ops::{Attention, BatchNorm, Conv, Gemm, Norm, Pool, QuantMatmul, QuantMatrix, Rope, Softmax};
+pub use front::ops::{
+    Attention, BatchNorm, Conv, ExpertMatmul, Gemm, Norm, Pool, QuantMatmul, QuantMatrix, Rope, Softmax,
+};
 pub use front::profile;
 pub use front::stream::{Completion, Event, Graph, Stream};
 pub use front::view::{InPlace, Operand, View, ViewMut};

@@ -13,7 +13,7 @@ use crate::{Activation, Binary, DType, Result};
 pub(super) unsafe fn lower(op: &Op, call: &Call<'_>) -> Result<Outcome> {
     let steps = match op {
         Op::Gemv(op) => gemv(op, call)?,
-        Op::QuantMatmul(op) if op.norm.is_some() || op.swiglu || op.residual.is_some() => quant_matmul(op, call)?,
+        Op::QuantMatmul(op) if op.swiglu || op.norm.or(op.bias).or(op.residual).is_some() => quant_matmul(op, call)?,
         Op::AppendAttention(op) if is_plain_ops(op, call) => {
             // SAFETY: passed on to the caller.
             append_attention(&AppendAttentionOp { lengths: unsafe { whole_or_nothing(op, call)? }, ..*op }, call)?
@@ -80,8 +80,8 @@ fn quant_matmul(op: &QuantMatmulOp, call: &Call<'_>) -> Result<Vec<Op>> {
         x = call.scratch_tensor(DType::F32, x.shape())?;
         steps.push(NormOp::plain(false, op.eps, wide, weight, x).into());
     }
-    let plain = |y| QuantMatmulOp { x, y, norm: None, swiglu: false, residual: None, ..*op }.into();
-    if !op.swiglu && op.residual.is_none() {
+    let plain = |y| QuantMatmulOp { x, y, norm: None, bias: None, swiglu: false, residual: None, ..*op }.into();
+    if !op.swiglu && op.bias.or(op.residual).is_none() {
         steps.push(plain(op.y));
         return Ok(steps);
     }
@@ -91,6 +91,11 @@ fn quant_matmul(op: &QuantMatmulOp, call: &Call<'_>) -> Result<Vec<Op>> {
     steps.push(plain(product));
     let mut value = product.narrow(1, 0, width)?;
     let last = if op.y.dtype == DType::F32 { op.y } else { value };
+    if let Some(bias) = op.bias {
+        let bias = converted(bias, DType::F32, call, &mut steps)?.broadcast(product.shape())?;
+        let y = if op.swiglu || op.residual.is_some() { product } else { last };
+        steps.push(binary(Binary::Add, product, bias, y));
+    }
     if op.swiglu {
         let y = if op.residual.is_some() { value } else { last };
         steps.push(binary(Binary::Swiglu, value, product.narrow(1, width, width)?, y));

@@ -121,6 +121,7 @@ macro_rules! ops {
 }
 
 mod attention;
+mod experts;
 mod parts;
 mod table;
 mod traits;

@@ -369,7 +369,7 @@ ops! {
         fn bytes(&self, all: f64) -> f64 { all + (self.y.len() / self.weights.cols * self.weights.row_bytes) as f64 }
     }
 
-    /// `y = x · Wᵀ`. If it is declined with `norm`, `swiglu` or `residual`, it is offered again without them.
+    /// `y = x · Wᵀ`. If it is declined with `norm`, `bias`, `swiglu` or `residual`, it is offered again without them.
     QuantMatmul(QuantMatmulOp) "quant_matmul" {
         /// W.
         weights: Weights,
@@ -387,6 +387,9 @@ ops! {
         residual: Option<Tensor> => Read Rows,
         /// `[n, rows]`, or `[n, rows / 2]` under `swiglu`, of any float type.
         y: Tensor => Write Rows,
+        /// `[rows]`, of any float type: added to the product, before any SwiGLU.
+        #[since = 2]
+        bias: Option<Tensor> => Read Contiguous,
     } + traits {
         fn bytes(&self, all: f64) -> f64 { all + (self.weights.rows * self.weights.row_bytes) as f64 }
         fn product(&self) -> Option<Product> {
@@ -684,5 +687,34 @@ ops! {
     } + traits {
         const CLASS: Class = Class::Dnn;
         fn function(&self) -> Option<&dyn Debug> { Some(&self.mode) }
+    }
+
+    /// `y[t, s] = x[t] · W[experts[t, s]]ᵀ`. A choice of an expert that is out of range gives zeros.
+    #[since = 2]
+    ExpertMatmul(ExpertMatmulOp) "expert_matmul" {
+        /// The experts' matrices, of [`rows`](Self::rows) rows each, one below another.
+        weights: Weights,
+        /// How many experts there are: from 1 to 2³⁰.
+        count: usize,
+        /// As [`QuantMatmulOp::precise`].
+        precise: bool,
+        /// Whether column j of a choice's result is the SwiGLU of its product's columns j and j + rows / 2.
+        swiglu: bool,
+        /// `[tokens, cols]`, or `[tokens, k, cols]` where each choice has its own input, of any float type.
+        x: Tensor => Read Rows,
+        /// `[tokens, k]`, of an index type, with at most 2³⁰ elements.
+        experts: Tensor => Read Contiguous,
+        /// `[tokens, k]`, f32. A token's results are multiplied by them and summed, in f32 and in the order of its choices.
+        shares: Option<Tensor> => Read Contiguous,
+        /// Added last, and only with `shares`. It has `y`'s shape and type, and may be `y`.
+        residual: Option<Tensor> => Read Rows,
+        /// `[tokens, k, width]`, or `[tokens, width]` with `shares`, of any float type.
+        y: Tensor => Write Rows,
+    } + traits {
+        const FAULT: Option<&str> = Some("expert_matmul");
+        fn bytes(&self, _: f64) -> f64 { 0.0 }
+        fn product(&self) -> Option<Product> {
+            Some(Product::matrices(self.weights.format.name(), [self.experts.len(), self.rows(), self.weights.cols, 1]))
+        }
     }
 }

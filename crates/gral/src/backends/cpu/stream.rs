@@ -110,6 +110,7 @@ unsafe impl Kernels for CpuStream {
                 Op::Gemv(op) => gemm::gemv(op, call)?,
                 Op::Dequantize(op) => quant::dequantize(op, call)?,
                 Op::QuantMatmul(op) => quant::matmul(op, call)?,
+                Op::ExpertMatmul(op) => quant::expert_matmul(op, call)?,
                 Op::Attention(op) => attention::attention(op, call)?,
                 Op::AppendAttention(op) => attention::append_attention(op, call)?,
                 Op::Conv(op) => dnn::conv(op, call)?,

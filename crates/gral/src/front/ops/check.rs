@@ -1,6 +1,6 @@
 //! Checks that many ops share. Each takes the argument's name, for the message.
 
-use crate::backend::{Axis, BinaryOp, FillOp, Input, Tensor};
+use crate::backend::{Axis, BinaryOp, CopyOp, FillOp, Input, Tensor};
 use crate::error::{ensure, invalid};
 use crate::front::stream::Job;
 use crate::{Binary, DType, Result, Scalar};
@@ -83,6 +83,22 @@ pub(super) fn into_memory_order(model: Tensor, tensors: &mut [&mut Tensor], axis
 pub(super) unsafe fn fill(job: &Job<'_>, value: impl Into<Scalar>, y: Tensor) -> Result<()> {
     // SAFETY: a fill has no other condition.
     if y.is_empty() { Ok(()) } else { unsafe { job.submit(FillOp { value: value.into(), y }) } }
+}
+
+/// `y = residual`, or zeros without one: what is left of a product that has no terms.
+///
+/// # Safety
+///
+/// `y` came from [`Job::write`], and the residual is like it, and is `y` or apart from it.
+pub(super) unsafe fn residual_alone(job: &Job<'_>, residual: Option<Tensor>, y: Tensor) -> Result<()> {
+    // SAFETY: passed on to the caller.
+    unsafe {
+        match residual {
+            Some(residual) if y.is_empty() || residual == y => Ok(()),
+            Some(residual) => job.submit(CopyOp { x: residual, y }),
+            None => fill(job, 0, y),
+        }
+    }
 }
 
 /// `y = beta · y`: what is left of `alpha · x + beta · y` without its first term. With `beta` 0, `y` is not read.

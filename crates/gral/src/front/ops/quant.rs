@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::check;
 use crate::backend::version::Versioned;
-use crate::backend::{CopyOp, DequantizeOp, Kernels, QuantMatmulOp, Tensor, Weights};
+use crate::backend::{DequantizeOp, Kernels, QuantMatmulOp, Tensor, Weights};
 use crate::error::{ensure, invalid};
 use crate::front::memory::{Allocation, GRAIN, SharedAllocation, bytes_of};
 use crate::front::stream::Job;
@@ -53,7 +53,7 @@ impl QuantMatrix {
         &self.allocation.device
     }
 
-    fn read<'a>(&'a self, job: &mut Job<'a>) -> Result<Weights> {
+    pub(super) fn read<'a>(&'a self, job: &mut Job<'a>) -> Result<Weights> {
         job.declare(&self.allocation, false).map(|()| self.weights)
     }
 }
@@ -64,11 +64,12 @@ impl fmt::Debug for QuantMatrix {
     }
 }
 
-/// Options of [`Stream::quant_matmul`]. The fused steps run in the order norm, product, SwiGLU, residual.
+/// Options of [`Stream::quant_matmul`]. The fused steps run in the order norm, product, bias, SwiGLU, residual.
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct QuantMatmul<'a> {
     norm: Option<(View<'a>, f32)>,
+    bias: Option<View<'a>>,
     swiglu: bool,
     residual: Option<Operand<'a>>,
     precise: bool,
@@ -78,6 +79,11 @@ impl<'a> QuantMatmul<'a> {
     /// Gives each row of `x` an [RMS norm](Stream::rms_norm) first. `weight` has `x`'s type.
     pub fn rms_norm(self, weight: impl Into<View<'a>>, eps: f32) -> Self {
         Self { norm: Some((weight.into(), eps)), ..self }
+    }
+
+    /// Adds `[rows]` values, of any float type, to each token's product.
+    pub fn bias(self, bias: impl Into<View<'a>>) -> Self {
+        Self { bias: Some(bias.into()), ..self }
     }
 
     /// Takes the matrix's first half of rows as gate and its second as up, and gives their SwiGLU, half as wide.
@@ -263,6 +269,7 @@ fn quant_matmul<'a>(
     let (x, weights, y) = (job.read(x)?, matrix.read(job)?, job.write(y)?);
     let residual = options.residual.map(|residual| job.operand(residual, &y)).transpose()?;
     let norm = job.read_optional(options.norm.map(|(weight, _)| weight))?;
+    let bias = job.read_optional(options.bias)?;
     check::float("x", &x)?;
     check::float("y", &y)?;
     ensure!(!swiglu || weights.rows.is_multiple_of(2), "SwiGLU needs an even number of rows, not {matrix:?}");
@@ -271,18 +278,19 @@ fn quant_matmul<'a>(
     ensure!(y.shape().split_last() == Some((&width, tokens)), "y is {y}, and must be {tokens:?} and then {width}");
     residual.as_ref().map_or(Ok(()), |residual| check::like("the residual", residual, &y))?;
     norm.as_ref().map_or(Ok(()), |weight| check::is("the norm's weight", weight, x.dtype, &[weights.cols]))?;
+    if let Some(bias) = &bias {
+        check::float("the bias", bias)?;
+        check::is("the bias", bias, bias.dtype, &[weights.rows])?;
+        ensure!(weights.cols > 0, "{matrix:?} has no columns, and so cannot take a bias");
+    }
 
     let eps = options.norm.map_or(0.0, |(_, eps)| eps);
     // SAFETY: the shapes and types are checked, and the residual is `y` or apart from it.
     unsafe {
-        match residual {
-            _ if !x.is_empty() && !y.is_empty() => {
-                submit_matrices(job, QuantMatmulOp { weights, precise, swiglu, eps, x, norm, residual, y })
-            }
-            Some(residual) if y.is_empty() || residual == y => Ok(()),
-            Some(residual) => job.submit(CopyOp { x: residual, y }),
-            None => check::fill(job, 0, y),
+        if x.is_empty() || y.is_empty() {
+            return check::residual_alone(job, residual, y);
         }
+        submit_matrices(job, QuantMatmulOp { weights, precise, swiglu, eps, x, norm, residual, y, bias })
     }
 }
 

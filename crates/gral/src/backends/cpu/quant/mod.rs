@@ -1,10 +1,12 @@
 //! Weight matrices: their values, and their products with activations.
 
+mod experts;
 mod kernel;
 mod layout;
 
 use std::ops::Range;
 
+pub(super) use experts::expert_matmul;
 use kernel::{Packed, Rounded};
 use layout::{GROUP, Layout};
 
@@ -97,16 +99,22 @@ struct Tokens {
 }
 
 impl Tokens {
-    unsafe fn prepare(op: &QuantMatmulOp, rounding: Option<Layout>, call: &Call<'_>) -> Result<Self> {
+    /// Makes `count` tokens, each from the row of `x` that `source` gives for it.
+    unsafe fn prepare(
+        op: &QuantMatmulOp,
+        count: usize,
+        source: &(dyn Fn(usize) -> usize + Sync),
+        rounding: Option<Layout>,
+        call: &Call<'_>,
+    ) -> Result<Self> {
         let cols = op.weights.cols;
         let stride = rounding.map_or(cols, |_| cols.div_ceil(GROUP) * size_of::<Rounded>() / size_of::<f32>());
-        let count = op.x.len() / cols;
         let start = Span::from(call.scratch_tensor(DType::F32, &[count, stride])?);
         threads::for_ranges_with(call, count, 2 * cols, cols, &|tokens, values| {
             for token in tokens {
                 // SAFETY: nothing writes the inputs, and this token's scratch memory is this thread's alone.
                 unsafe {
-                    Span::row(&op.x, token).read(values);
+                    Span::row(&op.x, source(token)).read(values);
                     if let Some(weight) = op.norm {
                         normalize(values, weight.into(), op.eps);
                     }
@@ -121,10 +129,27 @@ impl Tokens {
         Ok(Self { start, count, stride })
     }
 
+    /// The most that meet the weights in one go.
+    fn at_once(&self) -> usize {
+        (BLOCK_BYTES / (self.stride * size_of::<f32>())).clamp(FEW, 64).next_multiple_of(4).min(self.count)
+    }
+
     fn get(&self, tokens: Range<usize>) -> &[f32] {
         // SAFETY: they have all been written, and the scratch memory lasts for the op.
         let all = unsafe { self.start.floats(self.count * self.stride) };
         &all[tokens.start * self.stride..tokens.end * self.stride]
+    }
+}
+
+/// Adds any bias to a token's products with the rows from `row` on.
+///
+/// # Safety
+///
+/// The matrix has those rows.
+unsafe fn add_bias(op: &QuantMatmulOp, row: usize, values: &mut [f32]) {
+    if let Some(bias) = op.bias {
+        // SAFETY: passed on to the caller.
+        unsafe { Span::from(bias).at(row).merge_into(values, row::add) };
     }
 }
 
@@ -147,28 +172,45 @@ pub(super) unsafe fn matmul(op: &QuantMatmulOp, call: &Call<'_>) -> Result<()> {
     let rounding = Layout::of(op.weights.format).filter(|_| !op.precise);
     // SAFETY: passed on to the caller.
     unsafe {
-        let x = Tokens::prepare(op, rounding, call)?;
-        if rounding.is_some() || x.count <= FEW { streamed(op, &x, call) } else { blocked(op, &x, call) }
+        let x = Tokens::prepare(op, op.x.len() / op.weights.cols, &|token| token, rounding, call)?;
+        if rounding.is_none() && x.count > FEW {
+            return blocked(op, &x, call);
+        }
+        let block = |block| Block { tokens: piece(block, x.at_once(), x.count), first_row: 0 };
+        streamed(op, &x, x.count.div_ceil(x.at_once()), &block, call)
     }
 }
 
+/// Up to [`Tokens::at_once`] tokens, and the row where their matrix starts among the weights.
+#[derive(Clone)]
+struct Block {
+    tokens: Range<usize>,
+    first_row: usize,
+}
+
 /// Reads the weights where they lie, once for each block of tokens.
-unsafe fn streamed(op: &QuantMatmulOp, x: &Tokens, call: &Call<'_>) -> Result<()> {
+unsafe fn streamed(
+    op: &QuantMatmulOp,
+    x: &Tokens,
+    blocks: usize,
+    block: &(dyn Fn(usize) -> Block + Sync),
+    call: &Call<'_>,
+) -> Result<()> {
     let ([width], cols) = (op.y.dims(), op.weights.cols);
-    let at_once = (BLOCK_BYTES / (x.stride * size_of::<f32>())).clamp(FEW, 64).next_multiple_of(4).min(x.count);
-    let grid = [x.count.div_ceil(at_once), width.div_ceil(CHUNK)];
+    let (at_once, usual) = (x.at_once(), x.count.div_ceil(blocks));
+    let grid = [blocks, width.div_ceil(CHUNK)];
     let expands = op.precise && Layout::of(op.weights.format).is_some();
-    let chunks = match at_once {
+    let chunks = match usual {
         _ if expands => 1,
         1 => STRETCH / CHUNK,
         _ => (BLOCK_BYTES / (CHUNK * op.weights.row_bytes)).clamp(1, STRETCH / CHUNK),
     };
     let sizes = [at_once * chunks * CHUNK, at_once * chunks * CHUNK, if expands { CHUNK * cols } else { 0 }];
-    let cost = op.weights.rows / width * CHUNK * op.weights.row_bytes * (at_once + 1) / 8;
+    let cost = (CHUNK << usize::from(op.swiglu)) * op.weights.row_bytes * (usual + 1) / 8;
     threads::for_ranges_with(call, grid[0] * grid[1], cost, sizes.iter().sum(), &|items, scratch| {
         let [gates, ups, expanded] = threads::carve(scratch, sizes);
-        for (block, run) in runs(items, grid[1], chunks) {
-            let (tokens, some) = (piece(block, at_once, x.count), run.start * CHUNK..width.min(run.end * CHUNK));
+        for (index, run) in runs(items, grid[1], chunks) {
+            let (Block { tokens, first_row }, some) = (block(index), run.start * CHUNK..width.min(run.end * CHUNK));
             let (vectors, len) = (x.get(tokens.clone()), tokens.len() * some.len());
             // SAFETY: the rows are the matrix's, and `x` is rounded exactly if they are quantized and it may be.
             let mut multiply = |rows: Range<usize>, out: &mut [f32]| unsafe {
@@ -185,9 +227,14 @@ unsafe fn streamed(op: &QuantMatmulOp, x: &Tokens, call: &Call<'_>) -> Result<()
                 };
                 gemm::kernel::dots(&matrix, &Grid::dense(Span::of(vectors), [tokens.len(), cols]), out, some.len());
             };
-            multiply(some.clone(), gates);
+            let mut biased = |row: usize, out: &mut [f32]| {
+                multiply(first_row + row..first_row + row + some.len(), out);
+                // SAFETY: the rows are the matrix's.
+                out[..len].chunks_exact_mut(some.len()).for_each(|values| unsafe { add_bias(op, row, values) });
+            };
+            biased(some.start, gates);
             if op.swiglu {
-                multiply(some.start + width..some.end + width, ups);
+                biased(some.start + width, ups);
                 functions::binary(Binary::Swiglu, &mut gates[..len], ups);
             }
             for (token, values) in tokens.zip(gates.chunks_exact_mut(some.len())) {
@@ -221,6 +268,7 @@ unsafe fn blocked(op: &QuantMatmulOp, x: &Tokens, call: &Call<'_>) -> Result<()>
     // SAFETY: each element of the product comes here once.
     product(call, [1, op.weights.cols], factors, &|[_, token, line], values| unsafe {
         if !op.swiglu {
+            add_bias(op, line, values);
             return finish(op, token, line, values);
         }
         let (mut gates, mut ups) = ([0.0; COLS / 2], [0.0; COLS / 2]);
@@ -228,6 +276,8 @@ unsafe fn blocked(op: &QuantMatmulOp, x: &Tokens, call: &Call<'_>) -> Result<()>
             [gates[i], ups[i]] = *pair;
         }
         let gates = &mut gates[..values.len() / 2];
+        add_bias(op, line / 2, gates);
+        add_bias(op, line / 2 + width, &mut ups[..gates.len()]);
         functions::binary(Binary::Swiglu, gates, &ups);
         finish(op, token, line / 2, gates);
     })

@@ -69,6 +69,8 @@ pub(super) fn dispatch<V: Visitor>(op: &Op, visitor: V) -> Option<V::Output> {
         Op::Pool(op) => visitor.visit(op),
         Op::PoolBackward(op) => visitor.visit(op),
         Op::Dequantize(op) => visitor.visit(op),
+        Op::QuantMatmul(op) if op.bias.is_some() => return None,
+        Op::ExpertMatmul(_) => return None,
         Op::QuantMatmul(op) => visitor.visit(op),
         Op::Attention(op) => visitor.visit(&Attend::of(op)),
         Op::AppendAttention(op) => visitor.visit(&Attend::appending(op)),

@@ -64,7 +64,8 @@ fn embed(dtype: DType, len: usize, inner: usize) -> Op {
 fn project(format: QuantFormat, tokens: usize, [rows, cols]: [usize; 2]) -> Op {
     let weights = Weights { memory: ALIGNED, format, rows, cols, row_bytes: quant::packed_row_bytes(format, cols) };
     let (x, y) = (tensor(BF16, &[tokens, cols]), tensor(BF16, &[tokens, rows]));
-    QuantMatmulOp { weights, precise: false, swiglu: false, eps: 0.0, x, norm: None, residual: None, y }.into()
+    QuantMatmulOp { weights, precise: false, swiglu: false, eps: 0.0, x, norm: None, residual: None, y, bias: None }
+        .into()
 }
 
 fn attend(dtype: DType, [batch, tokens, keys]: [usize; 3], [heads, kv_heads, dim]: [usize; 3]) -> Op {

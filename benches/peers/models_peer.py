@@ -179,11 +179,33 @@ def q4(tokens: int, rows: int, cols: int) -> Peers:
     def product(x: Tensor, weights: Tensor, scales_and_zeros: Tensor) -> Tensor:
         return torch.ops.aten._weight_int4pack_mm(x, weights, group, scales_and_zeros)
 
-    peers: Peers = {"cuBLAS on bf16 weights": lambda: Work(partial(randoms, (tokens, cols), (rows, cols)), F.linear)}
+    peers = quantized(tokens, rows, cols)
     # This kernel is for few tokens, and takes very long over many.
     if tokens <= 64:
         peers["PyTorch int4"] = lambda: Work(packed, product)
     return peers
+
+
+def quantized(tokens: int, rows: int, cols: int) -> Peers:
+    return {"cuBLAS on bf16 weights": lambda: Work(partial(randoms, (tokens, cols), (rows, cols)), F.linear)}
+
+
+def experts(tokens: int, count: int, chosen: int, hidden: int, ffn: int) -> Peers:
+    def inputs() -> list[Tensor]:
+        choices = torch.rand(tokens, count, device="cuda").argsort(1)[:, :chosen].contiguous()
+        return [choices, *randoms((tokens, hidden), (tokens, chosen), (count, 2 * ffn, hidden), (count, hidden, ffn))]
+
+    def layer(choices: Tensor, x: Tensor, shares: Tensor, gate_up: Tensor, down: Tensor) -> Tensor:
+        by_expert, order = choices.view(-1).sort()
+        ends = torch.searchsorted(by_expert, torch.arange(1, count + 1, device="cuda"), out_int32=True)
+        both = torch._grouped_mm(x[order // chosen], gate_up.mT, ends)
+        results = torch._grouped_mm(F.silu(both[:, :ffn]) * both[:, ffn:], down.mT, ends)
+        return (shares.unsqueeze(2) * results[order.argsort()].view(tokens, chosen, hidden)).sum(1)
+
+    return {
+        "PyTorch on bf16 weights": lambda: Work(inputs, layer),
+        "torch.compile on bf16 weights": lambda: Work(inputs, torch.compile(layer, dynamic=False)),
+    }
 
 
 def linear(tokens: int, outputs: int, inputs: int, fused: int) -> Peers:
@@ -222,6 +244,8 @@ KINDS: dict[str, Callable[..., Peers]] = {
     "attention_unequal": attention_unequal,
     "attention_latent": attention_latent,
     "q4": q4,
+    "quantized": quantized,
+    "experts": experts,
     "linear": linear,
     "conv": conv,
     "embedding_backward": embedding_backward,

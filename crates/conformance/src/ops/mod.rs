@@ -7,6 +7,7 @@ pub(crate) mod batch_norm;
 pub(crate) mod compare;
 pub(crate) mod conv;
 pub(crate) mod copy;
+pub(crate) mod experts;
 pub(crate) mod gemm;
 pub(crate) mod index;
 pub(crate) mod norm;
@@ -58,6 +59,7 @@ fn all() -> impl Iterator<Item = &'static Op> + Clone {
         attention::OPS,
         gemm::OPS,
         quant::OPS,
+        experts::OPS,
         conv::OPS,
         batch_norm::OPS,
         pool::OPS,

@@ -34,10 +34,11 @@ pub(super) const OPS: &[Op] = &[
 
 /// What is folded into a product. `OVER` is a residual that the result overwrites.
 const NORM: u8 = 1;
-const SWIGLU: u8 = 2;
-const RESIDUAL: u8 = 4;
-const OVER: u8 = 8 | RESIDUAL;
-const PRECISE: u8 = 16;
+pub const SWIGLU: u8 = 2;
+pub const RESIDUAL: u8 = 4;
+pub const OVER: u8 = 8 | RESIDUAL;
+pub const PRECISE: u8 = 16;
+const BIAS: u8 = 32;
 
 /// The most values of x that share a scale where it is rounded to 8 bits.
 const GROUP: usize = 32;
@@ -54,6 +55,7 @@ fn run_product<'a>(stream: &'a Stream, args: &mut Arguments<'a>) -> Checked {
     let params = args.params;
     let options = QuantMatmul::default().swiglu(params.flag("swiglu")?).precise(params.flag("precise")?);
     let mut options = with(options, args.maybe_operand("residual"), QuantMatmul::residual);
+    options = with(options, args.maybe_view("bias")?, QuantMatmul::bias);
     if let Some(weight) = args.maybe_view("norm")? {
         options = options.rms_norm(weight, params.get("eps")?);
     }
@@ -88,8 +90,48 @@ fn largest(values: &[f64]) -> f64 {
     values.iter().map(|value| value.abs()).fold(0.0, f64::max)
 }
 
+/// The products of rows of `x` with rows of `w`, within what the rounding of a call may cost.
+pub(super) struct Products<'a> {
+    w: &'a [f64],
+    x: &'a [f64],
+    cols: usize,
+    precise: bool,
+    is_plain: bool,
+    of_w: Vec<Vec<[f64; 2]>>,
+    of_x: Vec<Vec<[f64; 2]>>,
+}
+
+impl<'a> Products<'a> {
+    pub fn new(job: &Job, w: &'a [f64], x: &'a [f64]) -> Solved<Self> {
+        let (cols, precise) = (job.params.get("cols")?, job.params.flag("precise")?);
+        let of_x = by_groups(x, cols, |x| {
+            [largest(x), x.iter().sum::<f64>().abs() + x.iter().map(|x| x * x).sum::<f64>().sqrt()]
+        });
+        let of_w = by_groups(w, cols, |w| [w.iter().map(|w| w.abs()).sum(), largest(w)]);
+        Ok(Self { w, x, cols, precise, is_plain: Format::of(job.params)?.values == 1, of_w, of_x })
+    }
+
+    /// Rounding moves a value of x by up to 1/254 of its group's largest. A quantized weight is made from a rounded step
+    /// and a rounded zero, so it moves by three roundings of its group's largest, and mostly as its neighbours do. The
+    /// errors of different groups are independent, but for a part that is the same share of every term.
+    pub fn get(&self, token: usize, row: usize) -> Bounded {
+        let Self { w, x, cols, precise, .. } = *self;
+        let share = if precise { 8.0 * ROUNDOFF } else { 2.0 / 254.0 };
+        let weight_share = if precise || self.is_plain { 0.0 } else { 3.0 / 256.0 };
+        let exact = Sum::dot(&x[token * cols..][..cols], &w[row * cols..][..cols]).finish(DEEP);
+        let squares =
+            |(x, w): (&[f64; 2], &[f64; 2])| (share * x[0] * w[0]).powi(2) + (weight_share * x[1] * w[1]).powi(2);
+        let groups: f64 = self.of_x[token].iter().zip(&self.of_w[row]).map(squares).sum();
+        exact.loosen(groups.sqrt() + share * exact.value.abs()).or_nan_if(!precise && exact.value.is_infinite())
+    }
+}
+
+pub(super) fn swiglu(gate: Bounded, up: Bounded) -> Bounded {
+    gate.map(1.1, silu) * up
+}
+
 fn solve_product(job: &mut Job) -> Solved {
-    let ((w, rows, cols), precise) = (weights(job)?, job.params.flag("precise")?);
+    let (w, rows, cols) = weights(job)?;
     let on_left = job.params.choose("weights_on", &[("left", true), ("right", false)])?;
     let mut x = oriented(job.input("x")?, on_left).floats();
     let mut scales = vec![Bounded::from(1.0); x.len() / cols];
@@ -101,26 +143,14 @@ fn solve_product(job: &mut Job) -> Solved {
         }
     }
 
-    // Rounding moves a value of x by up to 1/254 of its group's largest. A quantized weight is made from a rounded step
-    // and a rounded zero, so it moves by three roundings of its group's largest, and mostly as its neighbours do. The
-    // errors of different groups are independent, but for a part that is the same share of every term.
-    let share = if precise { 8.0 * ROUNDOFF } else { 2.0 / 254.0 };
-    let weight_share = if precise || Format::of(job.params)?.values == 1 { 0.0 } else { 3.0 / 256.0 };
-    let of_x = by_groups(&x, cols, |x| {
-        [largest(x), x.iter().sum::<f64>().abs() + x.iter().map(|x| x * x).sum::<f64>().sqrt()]
-    });
-    let of_w = by_groups(&w, cols, |w| [w.iter().map(|w| w.abs()).sum(), largest(w)]);
+    let (products, bias) = (Products::new(job, &w, &x)?, job.optional("bias"));
     let product = |token: usize, row: usize| {
-        let exact = Sum::dot(&x[token * cols..][..cols], &w[row * cols..][..cols]).finish(DEEP);
-        let squares =
-            |(x, w): (&[f64; 2], &[f64; 2])| (share * x[0] * w[0]).powi(2) + (weight_share * x[1] * w[1]).powi(2);
-        let groups: f64 = of_x[token].iter().zip(&of_w[row]).map(squares).sum();
-        let rounded = exact.loosen(groups.sqrt() + share * exact.value.abs());
-        rounded.or_nan_if(!precise && exact.value.is_infinite()) * scales[token]
+        let product = products.get(token, row) * scales[token];
+        bias.as_ref().map_or(product, |bias| product + bias[row])
     };
     let width = if job.params.flag("swiglu")? { rows / 2 } else { rows };
     let output = |token: usize, row: usize| match product(token, row) {
-        gate if width < rows => gate.map(1.1, silu) * product(token, row + width),
+        gate if width < rows => swiglu(gate, product(token, row + width)),
         plain => plain,
     };
     let tokens = scales.len();
@@ -130,7 +160,7 @@ fn solve_product(job: &mut Job) -> Solved {
     job.put("y", y)
 }
 
-fn with_matrix(op: &str, format: &'static str, rows: usize, cols: usize) -> Spec {
+pub(super) fn with_matrix(op: &str, format: &'static str, rows: usize, cols: usize) -> Spec {
     let stored = Format::named(format);
     let shape = if stored.split { vec![stored.size(rows * cols)] } else { vec![rows, stored.size(cols)] };
     let spec =
@@ -156,22 +186,33 @@ pub fn product(
     let has = |option| options & option == option;
     let mut spec = with_matrix("quant_matmul", format, rows, cols).param("weights_on", "right");
     spec = spec.input("x", input, &[tokens, cols], NORMAL).tag(format!("to_{output}")).work(&[rows, cols, tokens + 4]);
-    // Rounding x to 8 bits moves a product by about 0.6% of its usual size.
-    let (mut spread, mut typical, mut width) = (0.06, 0.1 * (cols as f64).sqrt(), rows);
-    if has(PRECISE) {
-        (spec, spread) = (spec.named("precise", true), 1e-4);
-    }
     if has(NORM) {
         spec = spec.holding("x", Data::Random(0.3)).input("norm", input, &[cols], Data::Between(0.5, 2.0));
         spec = spec.param("eps", 0.05).tag("norm");
     }
+    if has(BIAS) {
+        spec = spec
+            .input("bias", nth(&[input, F32], tokens), &[rows], Data::Random(0.1 * (cols as f64).sqrt()))
+            .tag("bias");
+    }
+    ending(spec, output, &[tokens, if has(SWIGLU) { rows / 2 } else { rows }], cols, options).adjust(weigh_the_end)
+}
+
+/// Gives a product its output, its tolerance, and the options that every kind of product has.
+pub(super) fn ending(mut spec: Spec, output: DType, shape: &[usize], cols: usize, options: u8) -> Spec {
+    let has = |option| options & option == option;
+    // Rounding x to 8 bits moves a product by about 0.6% of its usual size.
+    let (mut spread, mut typical) = (0.06, 0.1 * (cols as f64).sqrt());
+    if has(PRECISE) {
+        (spec, spread) = (spec.named("precise", true), 1e-4);
+    }
     if has(SWIGLU) {
         spec = spec.named("swiglu", true).least_rtol(spread / 2.0);
-        (spread, typical, width) = (2.5 * spread, 0.5 * typical * typical, rows / 2);
+        (spread, typical) = (2.5 * spread, 0.5 * typical * typical);
     }
-    spec = spec.output("y", output, &[tokens, width]).spread(spread, typical).adjust(weigh_the_end);
+    spec = spec.output("y", output, shape).spread(spread, typical);
     if has(RESIDUAL) {
-        spec = spec.input("residual", output, &[tokens, width], Data::Random(typical));
+        spec = spec.input("residual", output, shape, Data::Random(typical));
         spec = if has(OVER) { spec.in_place("y", "residual") } else { spec.tag("residual") };
     }
     spec
@@ -221,6 +262,13 @@ fn cases(specs: &mut Vec<Spec>) {
         let options = nth(&[0, NORM, OVER, NORM | SWIGLU], tokens);
         specs.push(product(nth(&["q4_k", "q8_0", "f16"], tokens), [26, 512, tokens], [F32; 2], options));
     }
+    for (turn, tokens) in [1, 3, 8, 13, 24, 75, 300].into_iter().enumerate() {
+        for (step, options) in [0, SWIGLU, NORM | OVER, PRECISE | NORM | SWIGLU | RESIDUAL].into_iter().enumerate() {
+            let (format, dtype) = (nth(&["q4_k", "bf16", "q8_0"], turn + step), nth(&FLOATS, turn + 2 * step));
+            let rows = if options & SWIGLU == 0 { 131 } else { 150 };
+            specs.push(product(format, [rows, 256, tokens], [dtype; 2], BIAS | options));
+        }
+    }
     for format in ["q4_k", "q4_0", "f16"] {
         specs.push(product(format, [600, 256, 1], [F32; 2], NORM | SWIGLU).replayed());
         specs.push(product(format, [136, 512, 300], [F32; 2], NORM | SWIGLU).replayed());
@@ -251,6 +299,7 @@ fn cases(specs: &mut Vec<Spec>) {
         lookup("q8_0", 32, [F32, I32], 0),
         product("q4_0", [5, 64, 1], [F32; 2], SWIGLU).refused("an_odd_number_of_rows"),
         product("q4_0", [4, 64, 1], [F32; 2], 0).input("x", F32, &[1, 32], NORMAL).refused("a_short_x"),
+        product("q4_0", [4, 64, 1], [F32; 2], SWIGLU).input("bias", F32, &[2], NORMAL).refused("a_short_bias"),
         dequantize("q4_0", 4, 64, F32).param("rows", 5).refused("too_few_bytes"),
     ]);
 }
@@ -321,7 +370,7 @@ fn infinite_tokens(specs: &mut Vec<Spec>, format: &'static str, turn: usize) {
 }
 
 /// In a wild case, perhaps makes the scales 0, subnormal as f16, or so large that a weight is beyond f16.
-fn draw_scales(draw: &mut Draw, spec: Spec, format: &'static str) -> Spec {
+pub(super) fn draw_scales(draw: &mut Draw, spec: Spec, format: &'static str) -> Spec {
     if !(draw.wild && draw.one_in(4)) {
         return spec;
     }
@@ -373,7 +422,7 @@ fn draw_product(draw: &mut Draw, _: &str) -> Spec {
         _ => draw.size(most.min(700)),
     };
     let mut options = 0;
-    for option in [NORM, SWIGLU, draw.pick(&[RESIDUAL, OVER]), PRECISE] {
+    for option in [NORM, BIAS, SWIGLU, draw.pick(&[RESIDUAL, OVER]), PRECISE] {
         options |= if draw.one_in(4) { option } else { 0 };
     }
     let rows = draw.size((2 * most).min(64 * most / tokens).min(2 * draw.room / tokens));
@@ -388,5 +437,5 @@ fn draw_product(draw: &mut Draw, _: &str) -> Spec {
     }
     let spec = draw_scales(draw, spec, format);
     let spec = draw_token_axes(draw, spec);
-    draw.with_extreme(spec, &["x", "residual"])
+    draw.with_extreme(spec, &["x", "bias", "residual"])
 }

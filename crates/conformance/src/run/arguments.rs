@@ -29,7 +29,7 @@ impl Slot {
 
 /// Whether an input holds the bytes of a [`QuantMatrix`], and so has no slot.
 pub(crate) fn is_matrix(call: &Call, key: &str) -> bool {
-    key == "w" && matches!(&*call.op, "dequantize" | "quant_matmul")
+    key == "w" && matches!(&*call.op, "dequantize" | "quant_matmul" | "expert_matmul")
 }
 
 #[derive(Default)]
@@ -43,7 +43,8 @@ impl Resident {
     pub fn upload_matrix(&mut self, stream: &Stream, call: &Call, inputs: &BTreeMap<String, Tensor>) -> Checked {
         let Some(w) = inputs.get("w").filter(|_| is_matrix(call, "w")) else { return Ok(()) };
         let format = Format::of(&call.params)?.id;
-        let (rows, cols) = (call.params.get("rows")?, call.params.get("cols")?);
+        let count: usize = if call.op == "expert_matmul" { call.params.get("count")? } else { 1 };
+        let (rows, cols) = (count.saturating_mul(call.params.get("rows")?), call.params.get("cols")?);
         let matrix = if w.bytes.len() >= w.len() {
             stream.upload_matrix(format, [rows, cols], &w.bytes)?
         } else {

@@ -5,6 +5,7 @@
 
 mod attention;
 mod epilogue;
+mod experts;
 mod lists;
 mod models;
 mod window;
@@ -41,6 +42,8 @@ pub struct Workload {
     shape: Option<String>,
     /// The bytes of its inputs that the op need not read.
     unread: u64,
+    /// A second call that is timed with it, on inputs of its own.
+    then: Option<Box<Workload>>,
 }
 
 #[derive(Debug)]
@@ -50,6 +53,8 @@ enum Sampling {
     Windows(&'static str),
     /// A few queries of one of attention's heads, over all the keys that they see.
     Heads,
+    /// A few outputs of one token's choices of experts.
+    Choices,
     /// `x` holds [`NEEDLE`] at a flat index, and `y` is one known number.
     Needle { index: usize, answer: f64 },
 }
@@ -60,11 +65,12 @@ pub struct Prepared<'a> {
     stream: &'a Stream,
     inputs: BTreeMap<String, Tensor>,
     resident: Resident,
+    then: Option<Box<Prepared<'a>>>,
 }
 
 impl Workload {
     fn new(name: impl Into<String>, spec: Spec, sampling: Sampling) -> Self {
-        Self { name: name.into(), spec, sampling, epilogue: None, shape: None, unread: 0 }
+        Self { name: name.into(), spec, sampling, epilogue: None, shape: None, unread: 0, then: None }
     }
 
     /// The memory-bound and GEMM rows of `gral bench`, with about a `shrink`-th of their elements.
@@ -101,12 +107,12 @@ impl Workload {
             ("index_add", "y") => size(&self.spec.operand("x")),
             _ => size(operand),
         };
-        self.spec.operands().map(moved).sum::<u64>() - self.unread
+        self.spec.operands().map(moved).sum::<u64>() - self.unread + self.then.as_ref().map_or(0, |then| then.bytes())
     }
 
     /// Its floating-point operations, or `None` where memory sets the pace.
     pub fn flops(&self) -> Option<u64> {
-        let flops = 2 * self.spec.work;
+        let flops = 2 * (self.spec.work + self.then.as_ref().map_or(0, |then| then.spec.work));
         let is_dense = if self.shape.is_some() { flops > RIDGE * self.bytes() } else { self.spec.call.op == "gemm" };
         is_dense.then_some(flops)
     }
@@ -126,7 +132,8 @@ impl Workload {
         let mut rng = Rng::new(seed, &self.name);
         let inputs =
             self.spec.inputs.iter().map(|(input, data)| (input.key.into(), draw(input, data, &mut rng))).collect();
-        let mut prepared = Prepared { workload: self, stream, inputs, resident: Resident::default() };
+        let then = self.then.as_ref().map(|then| then.check(stream, seed).map(Box::new)).transpose()?;
+        let mut prepared = Prepared { workload: self, stream, inputs, resident: Resident::default(), then };
         prepared.resident = prepared.upload(|_| true)?;
         self.launch(stream, &mut prepared.resident)?;
         stream.synchronize()?;
@@ -135,6 +142,7 @@ impl Workload {
         match self.sampling {
             Sampling::Windows(axes) => places.into_iter().try_for_each(|at| prepared.check_window(axes, at))?,
             Sampling::Heads => prepared.check_heads(&places)?,
+            Sampling::Choices => places.into_iter().try_for_each(|at| prepared.check_choices(at))?,
             Sampling::Needle { answer, .. } => {
                 let got = prepared.download("y", &[])?;
                 compare("y", &got, &Tensor::from_floats(got.dtype, &[], [answer]), Default::default())
@@ -195,7 +203,8 @@ fn draw(input: &Operand, data: &Data, rng: &mut Rng) -> Tensor {
 impl Prepared<'_> {
     /// Queues the op once more.
     pub fn launch(&mut self) -> gral::Result<()> {
-        self.workload.launch(self.stream, &mut self.resident).map_err(into_error)
+        self.workload.launch(self.stream, &mut self.resident).map_err(into_error)?;
+        self.then.as_mut().map_or(Ok(()), |then| then.launch())
     }
 
     /// A graph that runs the op on each of 2 to 32 copies of its inputs, and the number of copies. There are enough to
@@ -205,24 +214,39 @@ impl Prepared<'_> {
     ///
     /// Those of the device, as when the copies do not fit.
     pub fn capture_over_copies(&mut self, bytes: u64) -> gral::Result<(Graph, usize)> {
-        let workload = self.workload;
-        let inputs = workload.spec.operands().filter(|operand| !workload.is_written(operand.key));
-        let count = bytes.div_ceil(inputs.map(size).sum::<u64>().max(1)).clamp(2, 32) as usize;
-        let copies = (1..count).map(|_| self.upload(|key| !workload.is_written(key)));
-        let mut copies = copies.collect::<Checked<Vec<_>>>().map_err(into_error)?;
-        let hand_outputs = |from: &mut Resident, to: &mut Resident| {
-            to.slots.extend(workload.spec.outputs.iter().filter_map(|output| from.slots.remove_entry(output.key)));
+        let read = |workload: &Workload| {
+            let inputs = workload.spec.operands().filter(|operand| !workload.is_written(operand.key));
+            // Experts that nobody chose push nothing out of the cache.
+            inputs.map(size).sum::<u64>()
+                - if matches!(workload.sampling, Sampling::Choices) { workload.unread } else { 0 }
         };
+        let read = read(self.workload) + self.workload.then.as_deref().map_or(0, read);
+        let count = bytes.div_ceil(read.max(1)).clamp(2, 32) as usize;
+        let copy = |call: &Self| call.upload(|key| !call.workload.is_written(key));
+        let copies = (1..count).map(|_| Ok((copy(self)?, self.then.as_deref().map(copy).transpose()?)));
+        let mut copies = copies.collect::<Checked<Vec<_>>>().map_err(into_error)?;
         let graph = self.stream.capture(|stream| {
-            workload.launch(stream, &mut self.resident).map_err(into_error)?;
-            copies.iter_mut().try_for_each(|copy| {
-                hand_outputs(&mut self.resident, copy);
-                let queued = workload.launch(stream, copy);
-                hand_outputs(copy, &mut self.resident);
-                queued.map_err(into_error)
+            self.launch_on(stream, None)?;
+            self.then.iter_mut().try_for_each(|then| then.launch_on(stream, None))?;
+            copies.iter_mut().try_for_each(|(first, second)| {
+                self.launch_on(stream, Some(first))?;
+                self.then.iter_mut().try_for_each(|then| then.launch_on(stream, second.as_mut()))
             })
         })?;
         Ok((graph, count))
+    }
+
+    /// Queues this one call, on its own inputs or on a copy of them.
+    fn launch_on(&mut self, stream: &Stream, copy: Option<&mut Resident>) -> gral::Result<()> {
+        let workload = self.workload;
+        let Some(copy) = copy else { return workload.launch(stream, &mut self.resident).map_err(into_error) };
+        let hand_outputs = |from: &mut Resident, to: &mut Resident| {
+            to.slots.extend(workload.spec.outputs.iter().filter_map(|output| from.slots.remove_entry(output.key)));
+        };
+        hand_outputs(&mut self.resident, copy);
+        let queued = workload.launch(stream, copy);
+        hand_outputs(copy, &mut self.resident);
+        queued.map_err(into_error)
     }
 
     /// Puts the tensors that are `wanted` on the device.

@@ -3,7 +3,7 @@
 use gral::DType::{BF16, F16, F32, I64};
 
 use super::epilogue::Epilogue;
-use super::{Sampling, Workload, attention};
+use super::{Sampling, Workload, attention, experts};
 use crate::generate::data::{Data, NORMAL};
 use crate::generate::spec::{Layout, Spec, rtol};
 use crate::ops::{self, gemm, index, quant};
@@ -20,6 +20,10 @@ const Q4: &[(&str, [usize; 3])] = &[
     ("q4_4096", [4096, 28672, 4096]),
     ("q4_down_64", [64, 4096, 14336]),
 ];
+
+/// The other formats that people download, each with a row of one token on the first of those matrices.
+const FORMATS: &[&str] =
+    &["q2_k", "q3_k", "q4_0", "q4_1", "q5_0", "q5_1", "q5_k", "q6_k", "q8_0", "iq4_nl", "iq4_xs", "mxfp4"];
 
 /// Tokens, outputs, inputs, and then 0 for the product alone, 1 with a bias, or 2 with a bias and a tanh GELU. The first
 /// two are Llama 3 8B's, and the rest GPT-2's.
@@ -47,7 +51,7 @@ pub fn all(shrink: usize) -> Vec<Workload> {
         kind: &str,
         rows: &[(&str, [usize; N])],
         [shrunk, shrink]: [usize; 2],
-        build: fn([usize; N]) -> Workload,
+        build: impl Fn([usize; N]) -> Workload,
     ) -> Vec<Workload> {
         let row = |&(name, mut sizes): &(&str, [usize; N])| {
             sizes[..shrunk].iter_mut().for_each(|size| *size = size.div_ceil(shrink));
@@ -62,7 +66,17 @@ pub fn all(shrink: usize) -> Vec<Workload> {
         family("attention_mixed", attention::MIXED, [4, shrink], attention::mixed),
         family("attention_unequal", attention::UNEQUAL, [2, shrink], attention::unequal),
         family("attention_latent", attention::LATENT, [2, shrink], attention::latent),
-        family("q4", Q4, [2, shrink], q4),
+        family("q4", Q4, [2, shrink], |sizes| quantized("q4_k", sizes)),
+        FORMATS
+            .iter()
+            .flat_map(|&format| {
+                family("quantized", &[(&format!("format_{format}_1"), Q4[0].1)], [2, shrink], |sizes| {
+                    quantized(format, sizes)
+                })
+            })
+            .collect(),
+        family("experts", experts::BF16_ROWS, [2, shrink], |sizes| experts::layer("bf16", sizes)),
+        family("experts", experts::Q4_ROWS, [2, shrink], |sizes| experts::layer("q4_k", sizes)),
         family("linear", LINEAR, [2, shrink], linear),
         family("conv", CONV, [1, shrink], conv),
         family("embedding_backward", EMBEDDING_BACKWARD, [2, shrink], embedding_backward),
@@ -75,8 +89,8 @@ fn row(spec: Spec, sampling: Sampling, factors: &[usize]) -> Workload {
     Workload::new("", spec.work(factors), sampling)
 }
 
-fn q4([tokens, rows, cols]: [usize; 3]) -> Workload {
-    let spec = quant::product("q4_k", [rows, cols, tokens], [BF16; 2], 0);
+fn quantized(format: &'static str, [tokens, rows, cols]: [usize; 3]) -> Workload {
+    let spec = quant::product(format, [rows, cols, tokens], [BF16; 2], 0);
     row(spec, Sampling::Windows("w:r. x:t. y:tr"), &[tokens, rows, cols])
 }
 

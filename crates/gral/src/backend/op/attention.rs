@@ -1,6 +1,6 @@
-//! What follows from the fields of the two attention ops.
+//! What follows from the fields of the attention ops.
 
-use super::{AppendAttentionOp, AttentionOp};
+use super::{AppendAttentionOp, AttentionBackwardOp, AttentionOp};
 use crate::backend::Tensor;
 
 impl AttentionOp {
@@ -47,5 +47,14 @@ impl AppendAttentionOp {
     pub(crate) fn take_values_from_keys(&mut self, width: usize) {
         (self.v, self.new_v) = (self.k, self.new_k);
         (self.v.shape[3], self.new_v.shape[3]) = (width, width);
+    }
+}
+
+impl AttentionBackwardOp {
+    /// An op with the same sequences, whose queries see the same keys. Its only output is `dq`, so that whatever checks
+    /// its sequences also clears the padding there.
+    pub(crate) fn batch_of_queries(&self) -> AttentionOp {
+        let Self { scale, causal, window, q, k, lengths, query_starts, dq, .. } = *self;
+        AttentionOp { window, lengths, query_starts, ..AttentionOp::plain(scale, causal, [q, k, k, dq]) }
     }
 }

@@ -717,4 +717,43 @@ ops! {
             Some(Product::matrices(self.weights.format.name(), [self.experts.len(), self.rows(), self.weights.cols, 1]))
         }
     }
+
+    /// The gradients of [`AttentionOp`]'s `q`, `k` and `v`, in one float type. Rows of padding get zeros, and so do keys
+    /// that no query sees. A bad sequence b gets zeros, and sets the fault flag to 2 + b.
+    #[since = 2]
+    AttentionBackward(AttentionBackwardOp) "attention_backward" {
+        /// The factor of the scores.
+        scale: f32,
+        /// As [`AttentionOp::causal`].
+        causal: bool,
+        /// As [`AttentionOp::window`].
+        window: usize,
+        /// `[batch, tokens, heads, dim]`.
+        q: Tensor => Read Lanes,
+        /// `[batch, capacity, kv_heads, dim]`.
+        k: Tensor => Read Lanes,
+        /// `[batch, capacity, kv_heads, v_dim]`.
+        v: Tensor => Read Lanes,
+        /// As [`AttentionOp::lengths`].
+        lengths: Option<Tensor> => Read Any,
+        /// As [`AttentionOp::query_starts`].
+        query_starts: Option<Tensor> => Read Any,
+        /// `[batch, tokens, heads, v_dim]`: the forward output.
+        y: Tensor => Read Lanes,
+        /// `[batch, tokens, heads]`, f32, as the forward op gave it.
+        lse: Tensor => Read Contiguous,
+        /// The gradient of `y`.
+        dy: Tensor => Read Lanes,
+        /// The gradient of `q`.
+        dq: Tensor => Write Lanes,
+        /// The gradient of `k`.
+        dk: Tensor => Write Lanes,
+        /// The gradient of `v`.
+        dv: Tensor => Write Lanes,
+    } + traits {
+        const FAULT: Option<&str> = Some("attention_backward");
+        const NAMES_SEQUENCE: bool = true;
+        fn has_indices(&self) -> bool { self.lengths.is_some() || self.query_starts.is_some() }
+        fn bytes(&self, all: f64) -> f64 { if self.has_indices() { 0.0 } else { all } }
+    }
 }

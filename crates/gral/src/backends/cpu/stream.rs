@@ -113,6 +113,7 @@ unsafe impl Kernels for CpuStream {
                 Op::ExpertMatmul(op) => quant::expert_matmul(op, call)?,
                 Op::Attention(op) => attention::attention(op, call)?,
                 Op::AppendAttention(op) => attention::append_attention(op, call)?,
+                Op::AttentionBackward(op) => attention::attention_backward(op, call)?,
                 Op::Conv(op) => dnn::conv(op, call)?,
                 Op::ConvBackwardData(op) => dnn::conv_backward_data(op, call)?,
                 Op::ConvBackwardFilter(op) => dnn::conv_backward_filter(op, call)?,

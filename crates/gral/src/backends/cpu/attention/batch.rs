@@ -40,6 +40,15 @@ impl Sequence {
         start.saturating_sub(self.tokens)..end.saturating_sub(self.tokens).min(self.length)
     }
 
+    /// The tokens whose queries see a key. Below the length, neither end falls from one key to the next.
+    pub(super) fn viewers(&self, op: &AttentionOp, key: usize) -> Range<usize> {
+        // These sums are all `length` too high.
+        let (own, reach) = (self.tokens + key, if op.window == 0 { self.tokens + self.length } else { op.window });
+        let start = if op.causal { own } else { (own + 1).saturating_sub(reach) };
+        let token = |sum: usize| sum.saturating_sub(self.length).min(self.tokens);
+        token(start)..token(own + reach)
+    }
+
     /// Cuts keys below the length into runs within a page. Each comes with its place among `keys`, and with one head of
     /// its entries, unless its page is out of range.
     ///

@@ -3,11 +3,13 @@
 //! A task takes some of the queries that share a key head, so that each key and value is converted once for them all.
 
 mod append;
+mod backward;
 mod batch;
 
 use std::ops::Range;
 
 pub(super) use self::append::append_attention;
+pub(super) use self::backward::attention_backward;
 use self::batch::{Sequence, sequences};
 use super::functions::each;
 use super::gemm::FEW;
@@ -34,8 +36,7 @@ struct Plan<'a> {
     group: usize,
     dim: usize,
     v_dim: usize,
-    /// The factor of the scores, as that of the queries and that of their products. Only a factor that shrinks goes
-    /// first, so nothing overflows unless the score does.
+    /// From [`split_factor`].
     factors: [f32; 2],
     /// Whether [`dots`] can read the keys where they lie.
     keys_in_place: bool,
@@ -46,6 +47,12 @@ struct Task<'a> {
     sequence: &'a Sequence,
     kv_head: usize,
     queries: Range<usize>,
+}
+
+/// The factor of the scores, as that of one side of the products and that of the products themselves. Only a factor that
+/// shrinks goes first, so nothing overflows unless the score does.
+fn split_factor(factor: f32) -> [f32; 2] {
+    if factor.abs() > 1.0 { [1.0, factor] } else { [factor, 1.0] }
 }
 
 pub(super) unsafe fn attention(op: &AttentionOp, call: &Call<'_>) -> Result<()> {
@@ -60,7 +67,7 @@ unsafe fn attend(op: &AttentionOp, sequences: &mut [Sequence], call: &Call<'_>) 
     let ([heads, dim], [page_size, kv_heads, v_dim]) = (op.q.dims(), op.v.dims());
     let Some(most_tokens) = sequences.iter().map(|sequence| sequence.tokens).max() else { return Ok(()) };
     let (group, factor) = (heads / kv_heads, op.scale * if op.k_scale == 0.0 { 1.0 } else { op.k_scale });
-    let factors = if factor.abs() > 1.0 { [1.0, factor] } else { [factor, 1.0] };
+    let factors = split_factor(factor);
     let keys_in_place = op.k.dtype.is_float() && (op.page_table.is_none() || page_size >= SMALLEST_PAGE);
     // SAFETY: the call is this op's.
     let plan = Plan { op, fault: unsafe { Fault::of(call) }, group, dim, v_dim, factors, keys_in_place };

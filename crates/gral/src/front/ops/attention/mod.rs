@@ -1,12 +1,15 @@
 //! Scaled dot-product attention.
 
+mod backward;
+
 use super::check;
 use crate::backend::{AppendAttentionOp, AttentionOp, CopyOp, Rotation, Tensor};
 use crate::error::{ensure, invalid};
 use crate::front::stream::Job;
 use crate::{DType, Pairing, Result, Rope, Stream, View, ViewMut};
 
-/// Options of [`Stream::attention`] and [`Stream::append_attention`]. They may be mixed freely, except as each says.
+/// Options of [`Stream::attention`], [`Stream::append_attention`] and [`Stream::attention_backward`]. They may be mixed
+/// freely, except as each says.
 ///
 /// A sequence has t queries and `length` keys, and its query i stands at position `length − t + i`. Lengths, starts and
 /// page tables are read and checked on the device. A sequence with one out of range spoils only its own outputs and

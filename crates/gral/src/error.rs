@@ -100,7 +100,8 @@ impl Error {
     }
 
     /// For an [`OutOfRange`](ErrorKind::OutOfRange) from attention, a sequence of the batch whose length, start or page
-    /// was bad. If several were, it is any one of them. A backend of contract version 1 names none.
+    /// was bad, and from `sample`, a bad row. If several were, it is any one of them. A backend of contract version 1
+    /// names none.
     pub fn sequence(&self) -> Option<usize> {
         self.0.sequence
     }

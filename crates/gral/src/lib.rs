@@ -73,7 +73,7 @@ pub use front::current::run_on;
 pub use front::device::{Device, Inventory};
 pub use front::memory::{Arena, Buffer, HostBuffer, HostMut, HostRef, Location, MemoryPool, PoolStats, UntypedBuffer};
 pub use front::ops::{
-    Attention, BatchNorm, Conv, ExpertMatmul, Gemm, Norm, Pool, QuantMatmul, QuantMatrix, Rope, Softmax,
+    Attention, BatchNorm, Conv, ExpertMatmul, Gemm, Norm, Pool, QuantMatmul, QuantMatrix, Rope, Sample, Softmax, Sort,
 };
 pub use front::profile;
 pub use front::stream::{Completion, Event, Graph, Stream};

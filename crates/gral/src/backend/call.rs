@@ -93,8 +93,8 @@ impl<'a> Call<'a> {
     }
 
     /// One u32 on the device. An op that meets an index or a position out of range makes it non-zero, reads zeros in
-    /// place of what it pointed to, and skips writes to it. From version 2 on, the attention ops make it 2 + a sequence
-    /// that was out of range, or 1 to name none.
+    /// place of what it pointed to, and skips writes to it. From version 2 on, the attention ops and `sample` make it
+    /// 2 + a sequence that was out of range, or 1 to name none.
     #[inline]
     pub fn fault(&self) -> Memory {
         self.fault

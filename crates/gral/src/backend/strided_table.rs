@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::{
     AppendOp, Axis, BinaryOp, Call, CompareOp, FillOp, Form, IndexAddOp, IndexSelectOp, Input, Op, Outcome, Positions,
-    RopeOp, SelectOp, TakeAlongOp, Tensor,
+    PutAlongOp, RopeOp, SelectOp, TakeAlongOp, Tensor,
 };
 use crate::{Binary, Compare, DType, ErrorKind, Result, Scalar};
 
@@ -29,6 +29,10 @@ pub(super) unsafe fn bypass_strided_table(op: &Op, call: &Call<'_>) -> Result<Ou
                 .map(|flat| flat.map(|(axis, x, indices)| IndexSelectOp { axis, x, indices, y }.into())),
             Op::IndexAdd(IndexAddOp { axis, x, indices, y }) => flatten(call, y, axis, indices, false)
                 .map(|flat| flat.map(|(axis, y, indices)| IndexAddOp { axis, x, indices, y }.into())),
+            Op::PutAlong(PutAlongOp { axis, x, indices, y }) if x.len() <= i32::MAX as usize => {
+                flatten(call, y, axis, indices, true)
+                    .map(|flat| flat.map(|(axis, y, indices)| PutAlongOp { axis, x, indices, y }.into()))
+            }
             Op::Append(op) if is_large_without_lanes(&op.cache) => scatter_elements(call, op),
             Op::Rope(op) => gather_angles(call, op),
             Op::AppendAttention(fused) if [fused.cos, fused.sin].iter().flatten().any(is_large_without_lanes) => {

@@ -756,4 +756,81 @@ ops! {
         fn has_indices(&self) -> bool { self.lengths.is_some() || self.query_starts.is_some() }
         fn bytes(&self, all: f64) -> f64 { if self.has_indices() { 0.0 } else { all } }
     }
+
+    /// A stable sort along one axis, which is shorter than 2³¹. NaN is above everything, and −0 equals 0.
+    #[since = 2]
+    Sort(SortOp) "sort" {
+        /// Whether the greatest comes first. Equal values keep their order either way.
+        descending: bool,
+        /// The shape of all three tensors.
+        axis: Axis,
+        /// The input, of any type.
+        x: Tensor => Read Contiguous,
+        /// The elements of `x`, with every bit kept.
+        values: Tensor => Write Contiguous,
+        /// Where along the axis each came from, of an index type.
+        indices: Tensor => Write Contiguous,
+    }
+
+    /// The first k elements of each row after a descending [`SortOp`].
+    #[since = 2]
+    TopK(TopKOp) "top_k" {
+        /// The input, of any type. A row is shorter than 2³¹.
+        x: Tensor => Read Rows,
+        /// `[.., k]`, of `x`'s type.
+        values: Tensor => Write Contiguous,
+        /// `[.., k]`, of an index type.
+        indices: Tensor => Write Contiguous,
+    }
+
+    /// Inclusive running sums along one axis, in any one type. Floats add up in f32 or better, and integers wrap.
+    #[since = 2]
+    Cumsum(CumsumOp) "cumsum" {
+        /// The shape of both tensors.
+        axis: Axis,
+        /// The input. May be `y`.
+        x: Tensor => Read Contiguous,
+        /// The output.
+        y: Tensor => Write Contiguous,
+    }
+
+    /// `y[o, indices[o, j, i], i] = x[o, j, i]`, in any one type. Of two writes to one place, the greater j wins.
+    #[since = 2]
+    PutAlong(PutAlongOp) "put_along" {
+        /// The shape of `y`.
+        axis: Axis,
+        /// `[outer, count, inner]`, where count is below 2³¹.
+        x: Tensor => Read Contiguous,
+        /// `[outer, count, inner]`, of an index type.
+        indices: Tensor => Read Contiguous,
+        /// The table.
+        y: Tensor => Update Contiguous,
+    } + traits {
+        const FAULT: Option<&str> = Some("put_along");
+        fn bytes(&self, _: f64) -> f64 { bytes(&self.indices) + 2.0 * bytes(&self.x) }
+    }
+
+    /// Draws a token from each row of logits. Each setting is `[rows]`, or one number for all.
+    ///
+    /// A row that is out of range gives token 0, and is the sequence that the fault flag names.
+    #[since = 2]
+    Sample(SampleOp) "sample" {
+        /// `[rows, vocabulary]`, of a float type. The vocabulary is at most 2²⁴.
+        logits: Tensor => Read Rows,
+        /// `[rows]`, f32: where each row's draw falls among its running sums.
+        uniform: Tensor => Read Any,
+        /// f32. With 0 the token is the first of the greatest logits.
+        temperature: Input => Read Any,
+        /// Of an index type. A count that is not between 0 and the vocabulary keeps all.
+        top_k: Input => Read Any,
+        /// f32. From 1 on it keeps all.
+        top_p: Input => Read Any,
+        /// f32. 0 keeps all.
+        min_p: Input => Read Any,
+        /// `[rows]`, of an index type.
+        y: Tensor => Write Contiguous,
+    } + traits {
+        const FAULT: Option<&str> = Some("sample");
+        const NAMES_SEQUENCE: bool = true;
+    }
 }

@@ -2,9 +2,9 @@
 
 use super::functions::zip;
 use super::span::{Fault, Number, Span};
-use super::tile::{Room, TILE, pieces, unravel};
+use super::tile::{Room, TILE, pieces, runs, unravel};
 use super::{row, threads};
-use crate::backend::{Axis, Call, IndexAddOp, IndexSelectOp, TakeAlongOp};
+use crate::backend::{Axis, Call, IndexAddOp, IndexSelectOp, PutAlongOp, TakeAlongOp};
 use crate::{DType, Result};
 
 /// What following an index costs, in elements of a simple op.
@@ -56,6 +56,28 @@ pub(super) unsafe fn take_along(op: &TakeAlongOp, call: &Call<'_>) {
             unsafe {
                 let index = fault.check(indices.at(element).integer(), len);
                 fetch(index.map(|index| x.at((o * len + index) * inner + i)), y.at(element), 1);
+            }
+        }
+    });
+}
+
+/// One thread makes all the writes of a line along the axis, in their order.
+pub(super) unsafe fn put_along(op: &PutAlongOp, call: &Call<'_>) {
+    let Axis { outer, len, inner } = op.axis;
+    let (x, indices, y) = (Span::from(op.x), Span::from(op.indices), Span::from(op.y));
+    let count = op.x.len() / (outer * inner);
+    // SAFETY: the call is this op's.
+    let fault = unsafe { Fault::of(call) };
+    threads::for_ranges(outer * inner, count * LOOKUP, &|lines| {
+        for (o, cols) in runs(lines, inner, TILE) {
+            for (j, i) in (0..count).flat_map(|j| cols.clone().map(move |i| (j, i))) {
+                let element = (o * count + j) * inner + i;
+                // SAFETY: the index is checked, and the line of `y` is this thread's alone.
+                unsafe {
+                    if let Some(index) = fault.check(indices.at(element).integer(), len) {
+                        x.at(element).copy_to(y.at((o * len + index) * inner + i), 1);
+                    }
+                }
             }
         }
     });

@@ -181,7 +181,7 @@ impl<'a> Fault<'a> {
         self.check_or_raise(index, len, || self.blame(sequence))
     }
 
-    /// Raises the flag, for a sequence of an attention op.
+    /// Raises the flag, and has it name a sequence.
     pub(super) fn blame(self, sequence: usize) {
         self.0.fetch_max(u32::try_from(sequence + 2).unwrap_or(1), Ordering::Relaxed);
     }

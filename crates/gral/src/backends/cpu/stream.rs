@@ -5,7 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::span::{Span, pointer};
-use super::{attention, dnn, elementwise, gemm, index, norm, position, quant, random, reduce, softmax, threads};
+use super::{
+    attention, dnn, elementwise, gemm, index, norm, position, quant, random, reduce, sample, scan, softmax, sort,
+    threads,
+};
 use crate::backend::{Call, Event, Kernels, Memory, Op, Outcome, Stream};
 use crate::error::invalid;
 use crate::{DType, QuantFormat, Result};
@@ -106,6 +109,11 @@ unsafe impl Kernels for CpuStream {
                 Op::IndexSelect(op) => index::index_select(op, call),
                 Op::TakeAlong(op) => index::take_along(op, call),
                 Op::IndexAdd(op) => index::index_add(op, call)?,
+                Op::PutAlong(op) => index::put_along(op, call),
+                Op::Sort(op) => sort::sort(op, call)?,
+                Op::TopK(op) => sort::top_k(op, call)?,
+                Op::Cumsum(op) => scan::cumsum(op),
+                Op::Sample(op) => sample::sample(op, call)?,
                 Op::Gemm(op) => gemm::gemm(op, call)?,
                 Op::Gemv(op) => gemm::gemv(op, call)?,
                 Op::Dequantize(op) => quant::dequantize(op, call)?,

@@ -57,6 +57,12 @@ pub(super) fn around(tensor: &Tensor, start: usize, end: usize) -> Result<Axis> 
     Ok(Axis { outer: product(&shape[..start]), len: product(&shape[start..end]), inner: product(&shape[end..]) })
 }
 
+/// For an axis whose places must fit every index type.
+pub(super) fn countable(name: &str, tensor: &Tensor, len: usize) -> Result<()> {
+    ensure!(len <= i32::MAX as usize, "{name} is {tensor}, and that axis must be shorter than 2³¹");
+    Ok(())
+}
+
 /// Whether `other` has `shape`, but for the length of `axis`.
 pub(super) fn agrees_off_axis(shape: &[usize], other: &[usize], axis: usize) -> bool {
     shape.len() == other.len() && shape.iter().zip(other).enumerate().all(|(at, (a, b))| at == axis || a == b)

@@ -4,7 +4,7 @@
 
 use super::check;
 use super::rope::device_positions;
-use crate::backend::{AppendOp, Axis, IndexAddOp, IndexSelectOp, TakeAlongOp, Tensor};
+use crate::backend::{AppendOp, Axis, IndexAddOp, IndexSelectOp, PutAlongOp, TakeAlongOp, Tensor};
 use crate::error::ensure;
 use crate::{Result, Stream, View, ViewMut};
 
@@ -79,6 +79,37 @@ impl Stream {
             let (axis, indices) = (check::around(&x, axis, axis + 1)?, indices.broadcast(y.shape())?);
             // SAFETY: the shapes and types are checked.
             if y.is_empty() { Ok(()) } else { unsafe { job.submit(TakeAlongOp { axis, x, indices, y }) } }
+        })
+    }
+
+    /// NumPy's `put_along_axis`: each element of `x` goes to the entry of `y`'s `axis` that its own index names. Of two
+    /// writes to one place, the later along the axis wins.
+    ///
+    /// `indices` has as many axes as `y`. Both it and `x` broadcast to `y`'s shape, with the length that `indices` has
+    /// along `axis`. An index out of range, as a negative one is, skips its write and gives
+    /// [`OutOfRange`](crate::ErrorKind::OutOfRange) from the next wait.
+    #[doc(alias = "scatter")]
+    pub fn put_along<'a>(
+        &'a self,
+        x: impl Into<View<'a>>,
+        axis: usize,
+        indices: impl Into<View<'a>>,
+        y: impl Into<ViewMut<'a>>,
+    ) -> Result<()> {
+        self.job("put_along", |job| {
+            let (x, indices, y) = (job.read(x)?, job.read(indices)?, job.write(y)?);
+            check::index("indices", &indices)?;
+            check::computable("y", y.dtype)?;
+            check::dtype("x", &x, y.dtype)?;
+            ensure!(axis < y.rank(), "{y} has no axis {axis}");
+            ensure!(indices.rank() == y.rank(), "indices {indices} must have as many axes as {y}");
+            let mut shape = y.shape;
+            shape[axis] = indices.shape[axis];
+            check::countable("indices", &indices, shape[axis])?;
+            let (x, indices) = (x.broadcast(&shape[..y.rank()])?, indices.broadcast(&shape[..y.rank()])?);
+            let axis = check::around(&y, axis, axis + 1)?;
+            // SAFETY: the shapes and types are checked.
+            if x.is_empty() { Ok(()) } else { unsafe { job.submit(PutAlongOp { axis, x, indices, y }) } }
         })
     }
 

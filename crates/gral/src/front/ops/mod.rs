@@ -13,6 +13,8 @@ mod quant;
 mod random;
 mod reduce;
 mod rope;
+mod sample;
+mod sort;
 
 pub use attention::Attention;
 pub use batch_norm::BatchNorm;
@@ -23,6 +25,8 @@ pub use norm::Norm;
 pub use quant::{QuantMatmul, QuantMatrix};
 pub use reduce::Softmax;
 pub use rope::Rope;
+pub use sample::Sample;
+pub use sort::Sort;
 
 /// Lets options without a tensor have a lifetime all the same, so that they can gain one.
 type Borrows<'a> = std::marker::PhantomData<crate::ViewMut<'a>>;

@@ -1,7 +1,7 @@
-//! Reductions and softmax.
+//! Reductions, running sums and softmax.
 
 use super::{Borrows, check};
-use crate::backend::{MAX_RANK, ReduceOp, SoftmaxOp, Tensor};
+use crate::backend::{CumsumOp, MAX_RANK, ReduceOp, SoftmaxOp, Tensor};
 use crate::error::ensure;
 use crate::front::stream::Job;
 use crate::{DType, Operand, Reduce, Result, Stream, View, ViewMut};
@@ -40,6 +40,25 @@ impl Stream {
         y: impl Into<ViewMut<'a>>,
     ) -> Result<()> {
         self.job("reduce", |job| reduce(job, function, x.into(), axes.as_ref(), y.into()))
+    }
+
+    /// The running sums along `axis`, each with its own element. Floats add up in f32, and integers wrap.
+    #[doc(alias = "scan", alias = "prefix_sum")]
+    pub fn cumsum<'a>(&'a self, x: impl Into<Operand<'a>>, axis: usize, y: impl Into<ViewMut<'a>>) -> Result<()> {
+        self.job("cumsum", |job| {
+            let mut y = job.write(y)?;
+            let mut x = job.operand(x, &y)?;
+            check::computable("x", x.dtype)?;
+            check::like("y", &y, &x)?;
+            ensure!(axis < x.rank(), "{x} has no axis {axis}");
+            if y.is_empty() {
+                return Ok(());
+            }
+            let axis = check::into_memory_order(y, &mut [&mut x, &mut y], axis)?;
+            let axis = check::around(&x, axis, axis + 1)?;
+            // SAFETY: both have one shape and type, and `x` is `y` or apart from it.
+            unsafe { job.submit(CumsumOp { axis, x, y }) }
+        })
     }
 
     /// The softmax along `axis`, for floats. A slice that is all −inf gives zeros, and a NaN spoils its slice only.

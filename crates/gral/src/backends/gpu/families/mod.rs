@@ -58,6 +58,7 @@ pub(super) fn dispatch<V: Visitor>(op: &Op, visitor: V) -> Option<V::Output> {
         Op::IndexSelect(op) => visitor.visit(op),
         Op::TakeAlong(op) => visitor.visit(op),
         Op::IndexAdd(op) => visitor.visit(op),
+        Op::PutAlong(_) | Op::Sort(_) | Op::TopK(_) | Op::Cumsum(_) | Op::Sample(_) => return None,
         Op::Gemv(op) => visitor.visit(&gemv::MatrixVector::of(op)?),
         Op::Gemm(op) => visitor.visit(&ImplicitGemm::of(op)),
         Op::Conv(op) => visitor.visit(op),

@@ -217,6 +217,17 @@ def linear(tokens: int, outputs: int, inputs: int, fused: int) -> Peers:
     return {"PyTorch": lambda: Work(partial(randoms, (tokens, inputs), (outputs, inputs), (outputs,)), call)}
 
 
+def fp8(tokens: int, outputs: int, inputs: int) -> Peers:
+    def tensors() -> list[Tensor]:
+        sides = [side.to(torch.float8_e4m3fn) for side in randoms((tokens, inputs), (outputs, inputs))]
+        return sides + [scale.abs() for scale in randoms((tokens, 1), (1, outputs), dtype=torch.float32)]
+
+    def call(x: Tensor, weights: Tensor, row_scales: Tensor, column_scales: Tensor) -> Tensor:
+        return torch._scaled_mm(x, weights.t(), row_scales, column_scales, out_dtype=torch.bfloat16)
+
+    return {"PyTorch": lambda: Work(tensors, call)}
+
+
 def conv(batch: int, channels: int, side: int, filters: int, window: int, stride: int, groups: int) -> Peers:
     def inputs() -> list[Tensor]:
         image, weights = (batch, channels, side, side), (filters, channels // groups, window, window)
@@ -247,6 +258,7 @@ KINDS: dict[str, Callable[..., Peers]] = {
     "quantized": quantized,
     "experts": experts,
     "linear": linear,
+    "fp8": fp8,
     "conv": conv,
     "embedding_backward": embedding_backward,
 }

@@ -153,6 +153,15 @@ enum {
     GRAL_FORMAT_MXFP4 = 18,
 };
 
+typedef uint64_t gral_gemm_activation;
+enum {
+    GRAL_GEMM_ACTIVATION_IDENTITY = 1,
+    GRAL_GEMM_ACTIVATION_RELU = 2,
+    GRAL_GEMM_ACTIVATION_GELU = 3,
+    GRAL_GEMM_ACTIVATION_GELU_TANH = 4,
+    GRAL_GEMM_ACTIVATION_SILU = 5,
+};
+
 typedef uint64_t gral_u64x2[2];
 
 typedef uint64_t gral_u64x8[8];
@@ -269,6 +278,8 @@ enum {
     GRAL_OP_POOL = 32,
     GRAL_OP_POOL_BACKWARD = 33,
     GRAL_OP_EXPERT_MATMUL = 34,
+    GRAL_OP_ATTENTION_BACKWARD = 35,
+    GRAL_OP_QUANTIZE_FP8 = 36,
 };
 
 typedef struct {
@@ -438,6 +449,10 @@ typedef struct {
     gral_tensor a;
     gral_tensor b;
     gral_tensor c;
+    gral_tensor bias;
+    gral_gemm_activation activation;
+    gral_tensor scale_a;
+    gral_tensor scale_b;
 } gral_gemm_op;
 
 typedef struct {
@@ -447,6 +462,8 @@ typedef struct {
     gral_tensor a;
     gral_tensor x;
     gral_tensor y;
+    gral_tensor bias;
+    gral_gemm_activation activation;
 } gral_gemv_op;
 
 typedef struct {
@@ -615,5 +632,30 @@ typedef struct {
     gral_tensor residual;
     gral_tensor y;
 } gral_expert_matmul_op;
+
+typedef struct {
+    gral_op header;
+    double scale;
+    uint64_t causal;
+    uint64_t window;
+    gral_tensor q;
+    gral_tensor k;
+    gral_tensor v;
+    gral_tensor lengths;
+    gral_tensor query_starts;
+    gral_tensor y;
+    gral_tensor lse;
+    gral_tensor dy;
+    gral_tensor dq;
+    gral_tensor dk;
+    gral_tensor dv;
+} gral_attention_backward_op;
+
+typedef struct {
+    gral_op header;
+    gral_tensor x;
+    gral_tensor y;
+    gral_tensor scales;
+} gral_quantize_fp8_op;
 
 #endif

@@ -102,6 +102,23 @@ pub enum Activation {
     Elu(f32),
 }
 
+/// What a matrix product does to each result last. Each passes NaN on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum GemmActivation {
+    /// Nothing.
+    #[default]
+    Identity,
+    /// max(x, 0).
+    Relu,
+    /// GELU, by the error function.
+    Gelu,
+    /// GELU, by its tanh approximation.
+    GeluTanh,
+    /// x · sigmoid(x).
+    Silu,
+}
+
 /// A way to fold an axis into one value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

@@ -78,7 +78,7 @@ pub use front::ops::{
 pub use front::profile;
 pub use front::stream::{Completion, Event, Graph, Stream};
 pub use front::view::{InPlace, Operand, View, ViewMut};
-pub use function::{Activation, Binary, Compare, Distribution, Pairing, PoolMode, Reduce, Unary};
+pub use function::{Activation, Binary, Compare, Distribution, GemmActivation, Pairing, PoolMode, Reduce, Unary};
 pub use half::{bf16, f16};
 pub use properties::{DeviceKind, Library, MemoryKind, MemoryRegion, Properties};
 

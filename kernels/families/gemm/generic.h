@@ -5,13 +5,14 @@
 // any layout and float type. Digits also move a point over an image, and a's element counts as 0 where that point is
 // off the image: this is the padding.
 
-#include "params.h"
+#include "convert.h"
+#include "epilogue.h"
 #include "lanes.h"
 
 #define BIND_TENSORS()           \
     GRAL_BIND(const u8, a);      \
     GRAL_BIND(const u8, b);      \
-    GRAL_BIND(const u8, bias);   \
+    BIND_EPILOGUE();             \
     GRAL_BIND(const u8, addend); \
     GRAL_BIND(float, partials);  \
     GRAL_BIND(u8, c)
@@ -28,13 +29,14 @@ GRAL_FN Place moved(Place from, const GemmAxis* along, u64 index) {
     return advanced(from, along->high, index);
 }
 
-// c = relu(alpha · sum + bias + beta · addend), where the addend is laid out as c is, and may be c.
-GRAL_FN void write_output(const Gemm* plan, float sum, u64 batch, u64 column, i64 offset,
+// The rest of the epilogue, after `scaled`. The addend is laid out as c is, and may be c.
+GRAL_FN void write_output(const Gemm* plan, float value, u64 batch, u64 column, i64 offset,
                           const GRAL_GLOBAL u8* bias, const GRAL_GLOBAL u8* addend, GRAL_GLOBAL u8* c) {
-    float value = plan->alpha * sum;
-    if (bias) value += gral_load(bias, batch * plan->columns.count.value + column, plan->output_type);
-    if (addend) value += plan->beta * gral_load(addend, offset, plan->output_type);
-    gral_store(c, offset, plan->output_type, plan->relu && value < 0.0f ? 0.0f : value);
+    Epilogue epilogue = plan->epilogue;
+    u64 first_bias = epilogue.has_batch_biases ? batch * plan->columns.count.value : 0;
+    if (bias) value += gral_load(bias, first_bias + column, epilogue.bias_type);
+    if (addend) value += epilogue.beta * gral_load(addend, offset, epilogue.output_type);
+    gral_store(c, offset, epilogue.output_type, activated(value, epilogue.activation));
 }
 
 // The tiled kernel. A group is a square of side × side threads, and a thread sums 8 × 8 outputs in registers. In each
@@ -65,7 +67,9 @@ GRAL_FN void fetch_share(u32* bits, const GRAL_GLOBAL u8* data, u32 size, const 
 }
 
 GRAL_FN void put_share(GRAL_LOCAL gral_u32x4* tile, u32* bits, u32 type) {
-    if (type != GRAL_F32) {
+    if (type == GRAL_F8E4M3) {
+        GRAL_UNROLL for (u32 i = 0; i < SHARE; i++) bits[i] = gral_float_bits(fp8_to_float(bits[i]));
+    } else if (type != GRAL_F32) {
         GRAL_UNROLL for (u32 i = 0; i < SHARE; i++) bits[i] = gral_float_bits(gral_decode(bits[i], type));
     }
     GRAL_UNROLL for (u32 i = 0; i < 2; i++) {
@@ -84,9 +88,9 @@ GRAL_FN void get_share(const GRAL_LOCAL gral_u32x4* tile, float* values) {
 }
 
 GRAL_KERNEL_RESIDENT(gemm_tiled, MAX_SIDE * MAX_SIDE, 2)
-(Gemm plan, GRAL_BUFFER(const u8, a), GRAL_BUFFER(const u8, b), GRAL_BUFFER(const u8, bias),
- GRAL_BUFFER(const u8, addend), GRAL_BUFFER(float, partials), GRAL_BUFFER(u8, c), gral_divisor row_tiles,
- gral_divisor column_tiles, u32 side_bits) {
+(Gemm plan, GRAL_BUFFER(const u8, a), GRAL_BUFFER(const u8, b), GRAL_BUFFER(const float, scale_a),
+ GRAL_BUFFER(const float, scale_b), GRAL_BUFFER(const u8, bias), GRAL_BUFFER(const u8, addend),
+ GRAL_BUFFER(float, partials), GRAL_BUFFER(u8, c), gral_divisor row_tiles, gral_divisor column_tiles, u32 side_bits) {
     GRAL_START();
     BIND_TENSORS();
     GRAL_SHARED(gral_u32x4, a_tile, MAX_SIDE * TILE_PITCH);
@@ -140,6 +144,9 @@ GRAL_KERNEL_RESIDENT(gemm_tiled, MAX_SIDE * MAX_SIDE, 2)
         if (plan.input_type == GRAL_F32) {
             fetch_share(a_bits, a, 4, rows + a_lane, side, of_a, ahead + a_depth < len, 1, &plan);
             fetch_share(b_bits, b, 4, columns + b_lane, side, of_b, ahead + b_depth < len, 0, &plan);
+        } else if (plan.input_type == GRAL_F8E4M3) {
+            fetch_share(a_bits, a, 1, rows + a_lane, side, of_a, ahead + a_depth < len, 0, &plan);
+            fetch_share(b_bits, b, 1, columns + b_lane, side, of_b, ahead + b_depth < len, 0, &plan);
         } else {
             fetch_share(a_bits, a, 2, rows + a_lane, side, of_a, ahead + a_depth < len, 1, &plan);
             fetch_share(b_bits, b, 2, columns + b_lane, side, of_b, ahead + b_depth < len, 0, &plan);
@@ -166,7 +173,8 @@ GRAL_KERNEL_RESIDENT(gemm_tiled, MAX_SIDE * MAX_SIDE, 2)
             partials[part * plan.outputs + output + column * plan.columns.pitch.value] = results[i];
         } else {
             i64 offset = rows[row_slot].other + columns[column_slot].other;
-            write_output(&plan, results[i], batch, column, offset, bias, addend, c);
+            write_output(&plan, scaled(&plan.epilogue, results[i], scale_a, row, scale_b, column), batch, column,
+                         offset, bias, addend, c);
         }
     }
 }
@@ -182,10 +190,15 @@ GRAL_FN Place place_of(const Gemm* plan, u64 output) {
     return moved(row, &plan->columns, index_of(&plan->columns, output));
 }
 
+GRAL_FN float load_factor(const GRAL_GLOBAL u8* data, i64 index, u32 type) {
+    return type == GRAL_F8E4M3 ? fp8_to_float(data[index]) : gral_load(data, index, type);
+}
+
 // One thread an output and part, for products that would fill little of a tile, such as a depthwise convolution.
 GRAL_KERNEL(gemm_direct, 256)
-(Gemm plan, GRAL_BUFFER(const u8, a), GRAL_BUFFER(const u8, b), GRAL_BUFFER(const u8, bias),
- GRAL_BUFFER(const u8, addend), GRAL_BUFFER(float, partials), GRAL_BUFFER(u8, c), gral_divisor outputs) {
+(Gemm plan, GRAL_BUFFER(const u8, a), GRAL_BUFFER(const u8, b), GRAL_BUFFER(const float, scale_a),
+ GRAL_BUFFER(const float, scale_b), GRAL_BUFFER(const u8, bias), GRAL_BUFFER(const u8, addend),
+ GRAL_BUFFER(float, partials), GRAL_BUFFER(u8, c), gral_divisor outputs) {
     GRAL_START();
     BIND_TENSORS();
     GRAL_FOR_EACH(item, plan.outputs * plan.parts) {
@@ -199,25 +212,31 @@ GRAL_KERNEL(gemm_direct, 256)
             Place at = moved(start, &plan.depth, depth);
             for (; depth < run_end; depth++, at = advanced(at, plan.depth.low, 1)) {
                 u32 on_image = at.down < plan.height && at.across < plan.width;
-                sum += (on_image ? gral_load(a, at.a, plan.input_type) : 0.0f) * gral_load(b, at.b, plan.input_type);
+                sum += (on_image ? load_factor(a, at.a, plan.input_type) : 0.0f) * load_factor(b, at.b, plan.input_type);
             }
         }
+        if (partials) {
+            partials[item] = sum;
+            continue;
+        }
         u64 batch = index_of(&plan.batches, output), column = index_of(&plan.columns, output);
-        if (partials) partials[item] = sum;
-        else write_output(&plan, sum, batch, column, start.c, bias, addend, c);
+        sum = scaled(&plan.epilogue, sum, scale_a, index_of(&plan.rows, output), scale_b, column);
+        write_output(&plan, sum, batch, column, start.c, bias, addend, c);
     }
 }
 
 // Adds the parts in their order, so that every run gives the same bits.
 GRAL_KERNEL(gemm_add_parts, 256)
-(Gemm plan, GRAL_BUFFER(const u8, a), GRAL_BUFFER(const u8, b), GRAL_BUFFER(const u8, bias),
- GRAL_BUFFER(const u8, addend), GRAL_BUFFER(float, partials), GRAL_BUFFER(u8, c)) {
+(Gemm plan, GRAL_BUFFER(const u8, a), GRAL_BUFFER(const u8, b), GRAL_BUFFER(const float, scale_a),
+ GRAL_BUFFER(const float, scale_b), GRAL_BUFFER(const u8, bias), GRAL_BUFFER(const u8, addend),
+ GRAL_BUFFER(float, partials), GRAL_BUFFER(u8, c)) {
     GRAL_START();
     BIND_TENSORS();
     GRAL_FOR_EACH(output, plan.outputs) {
         float sum = 0.0f;
         for (u64 part = 0; part < plan.parts; part++) sum += partials[part * plan.outputs + output];
         u64 batch = index_of(&plan.batches, output), column = index_of(&plan.columns, output);
+        sum = scaled(&plan.epilogue, sum, scale_a, index_of(&plan.rows, output), scale_b, column);
         write_output(&plan, sum, batch, column, place_of(&plan, output).c, bias, addend, c);
     }
 }

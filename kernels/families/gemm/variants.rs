@@ -1,3 +1,4 @@
 [
     variant("generic", "generic.h", ""),
+    variant("steps", "finish.h quantize_fp8.h", ""),
 ]

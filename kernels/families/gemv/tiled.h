@@ -4,6 +4,7 @@
 // `x` is all ones.
 
 #include "params.h"
+#include "activation.h"
 #include "tile.h"
 
 GRAL_FN void load_vector(const GRAL_GLOBAL u8* x, u32 type, Part part, Tile tile, float* values) {
@@ -22,11 +23,14 @@ GRAL_FN void load_vector(const GRAL_GLOBAL u8* x, u32 type, Part part, Tile tile
     decode(fetch(x, 0, part, tile), part, values);
 }
 
-GRAL_KERNEL(gemv, 256)(GRAL_BUFFER(u8, y), GRAL_BUFFER(const u8, a), GRAL_BUFFER(const u8, x), Gemv op, Slices slices) {
+GRAL_KERNEL(gemv, 256)
+(GRAL_BUFFER(u8, y), GRAL_BUFFER(const u8, a), GRAL_BUFFER(const u8, x), GRAL_BUFFER(const u8, bias), Gemv op,
+ Slices slices) {
     GRAL_START();
     GRAL_BIND(u8, y);
     GRAL_BIND(const u8, a);
     GRAL_BIND(const u8, x);
+    GRAL_BIND(const u8, bias);
     PART_SCRATCH(scratch);
     Part part = find_part(slices);
     u64 first_row = part.slice * ROWS;
@@ -58,6 +62,7 @@ GRAL_KERNEL(gemv, 256)(GRAL_BUFFER(u8, y), GRAL_BUFFER(const u8, a), GRAL_BUFFER
         if (first_row + r >= op.rows) return;
         u64 place = (first_row + r) * slices.segments + part.segment;
         float old = op.beta == 0 ? 0.0f : op.beta * gral_load(y, place, op.y_type);
-        gral_store(y, place, op.y_type, op.alpha * totals[r] + old);
+        if (bias) old += gral_load(bias, place, op.bias_type);
+        gral_store(y, place, op.y_type, activated(op.alpha * totals[r] + old, op.activation));
     }
 }

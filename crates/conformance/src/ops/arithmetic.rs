@@ -83,7 +83,7 @@ pub(super) const OPS: &[Op] = &[
     },
 ];
 
-type Function = fn(f64) -> Bounded;
+pub(super) type Function = fn(f64) -> Bounded;
 
 const UNARY: &[(&str, (Unary, Function))] = &[
     ("exp", (Unary::Exp, |x| Bounded::function(x.exp()))),
@@ -103,8 +103,8 @@ const UNARY: &[(&str, (Unary, Function))] = &[
     ("round", (Unary::Round, |x| x.round_ties_even().into())),
     ("erf", (Unary::Erf, |x| Bounded::function(libm::erf(x)))),
     ("silu", (Unary::Silu, silu)),
-    ("gelu", (Unary::Gelu, |x| gelu(x, libm::erf(x * FRAC_1_SQRT_2)))),
-    ("gelu_tanh", (Unary::GeluTanh, |x| gelu(x, (FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x)).tanh()))),
+    ("gelu", (Unary::Gelu, gelu_erf)),
+    ("gelu_tanh", (Unary::GeluTanh, gelu_tanh)),
 ];
 
 /// A function of floats, and the same of integers if it takes them. Those fit an i64, and wrap when they are stored.
@@ -155,6 +155,14 @@ pub(super) fn silu(x: f64) -> Bounded {
 /// The formula cancels below 0, so the error there is absolute.
 fn gelu(x: f64, curve: f64) -> Bounded {
     gated(x, 0.5 * (1.0 + curve)).loosen(4e-7 * x.abs().min(1.0))
+}
+
+pub(super) fn gelu_erf(x: f64) -> Bounded {
+    gelu(x, libm::erf(x * FRAC_1_SQRT_2))
+}
+
+pub(super) fn gelu_tanh(x: f64) -> Bounded {
+    gelu(x, (FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x)).tanh())
 }
 
 /// alpha · x + beta · y. A term whose factor is 0 is not read.

@@ -1,17 +1,18 @@
 //! Dense matrix products.
 
-use gral::DType::{self, BF16, F16, F32, I32};
-use gral::{Gemm, Stream};
+use gral::DType::{self, BF16, F8E4M3, F16, F32, I32};
+use gral::{Gemm, GemmActivation, Stream};
 
-use super::Op;
-use super::arithmetic::blend;
+use super::arithmetic::{Function, blend, gelu_erf, gelu_tanh, silu};
+use super::{Op, with};
+use crate::case::Params;
 use crate::element::Element;
-use crate::generate::data::{Data, NORMAL};
+use crate::generate::data::{Data, NORMAL, POSITIVE};
 use crate::generate::draw::Draw;
 use crate::generate::spec::{Layout, Spec};
 use crate::generate::{FLOATS, LAYOUTS, MANY, SPECIAL, boundaries, nth};
-use crate::reference::bounded::{Bounded, DEEP, Sum};
-use crate::reference::{Job, Solved};
+use crate::reference::bounded::{Bounded, DEEP, ROUNDOFF, Sum};
+use crate::reference::{Job, Solved, maximum};
 use crate::run::Checked;
 use crate::run::arguments::Arguments;
 use crate::tensor::{Tensor, count};
@@ -38,22 +39,41 @@ pub(super) const OPS: &[Op] = &[
 /// The types of the factors and of the product.
 const TYPES: [[DType; 2]; 5] = [[F32, F32], [F16, F16], [BF16, BF16], [F16, F32], [BF16, F32]];
 
+const ACTIVATIONS: &[(&str, (GemmActivation, Function))] = &[
+    ("relu", (GemmActivation::Relu, |x| maximum(x, 0.0).into())),
+    ("gelu", (GemmActivation::Gelu, gelu_erf)),
+    ("gelu_tanh", (GemmActivation::GeluTanh, gelu_tanh)),
+    ("silu", (GemmActivation::Silu, silu)),
+];
+/// No activation is steeper.
+const STEEPEST: f64 = 1.13;
+
+fn activation(params: &Params) -> Solved<Option<(GemmActivation, Function)>> {
+    params.0.contains_key("activation").then(|| params.choose("activation", ACTIVATIONS)).transpose()
+}
+
 fn run<'a>(stream: &'a Stream, args: &mut Arguments<'a>, [a, b, c]: [&str; 3]) -> Checked {
     let params = args.params;
     let options = Gemm::default().tf32(params.flag("tf32")?);
     let options = options.alpha(params.optional("alpha")?.unwrap_or(1.0)).beta(params.optional("beta")?.unwrap_or(0.0));
+    let options = with(options, args.maybe_view("bias")?, Gemm::bias);
+    let options = with(options, activation(params)?, |options, (function, _)| options.activation(function));
+    let scales = args.maybe_view("scale_a")?.zip(args.maybe_view("scale_b")?);
+    let options = with(options, scales, |options, (a, b)| options.scales(a, b));
     let (a, b) = (args.view(a)?, args.view(b)?);
     let a = if params.flag("transpose_a")? { a.t() } else { a };
     let b = if params.flag("transpose_b")? { b.t() } else { b };
     Ok(stream.gemm(a, b, args.output(c)?, options)?)
 }
 
-/// How to finish a sum of products of `dtype`. Under `tf32`, each f32 factor may have been cut to 11 bits.
+/// How to finish a sum of products of `dtype`. Under `tf32`, each f32 factor may have been cut to 11 bits. Short runs of FP8
+/// products may be summed with 13.
 pub(super) fn finisher(job: &Job, dtype: DType) -> Solved<impl Fn(&Sum) -> Bounded + use<>> {
     let cut = job.params.flag("tf32")? && dtype == F32;
     // A library may add up any number of terms one after another.
     let depth = if job.allows_for_libraries() { usize::MAX } else { DEEP };
-    Ok(move |sum: &Sum| sum.finish(depth).loosen(if cut { sum.sway() / 512.0 } else { 0.0 }))
+    let share = if cut || dtype == F8E4M3 { 1.0 / 512.0 } else { 0.0 };
+    Ok(move |sum: &Sum| sum.finish(depth).loosen(if share > 0.0 { sum.sway() * share } else { 0.0 }))
 }
 
 /// The dot product of each of `m` rows of `a` with each of `n` rows of `b`.
@@ -70,7 +90,7 @@ pub(super) fn oriented(tensor: &Tensor, exchange: bool) -> Tensor {
     tensor.permute(&order)
 }
 
-/// Writes `alpha · product + beta · key` to `key`.
+/// Writes `activation(alpha · product + beta · key + bias)` to `key`.
 fn put_blended(job: &mut Job, key: &str, product: Vec<Bounded>) -> Solved {
     let (alpha, beta) = (job.params.float_or("alpha", 1.0)?, job.params.float_or("beta", 0.0)?);
     let old = if beta == 0.0 { vec![0.0; product.len()] } else { job.floats(key)? };
@@ -81,7 +101,17 @@ fn put_blended(job: &mut Job, key: &str, product: Vec<Bounded>) -> Solved {
         true => (product * alpha).maybe_rounded(element) + (Bounded::from(old) * beta).maybe_rounded(element),
         false => blend(alpha, product, beta, old),
     };
-    job.put(key, product.into_iter().zip(old).map(blended))
+    let (bias, activation) = (job.optional("bias"), activation(job.params)?);
+    let finished = |(place, (product, old)): (usize, (Bounded, f64))| {
+        let mut value = blended((product, old));
+        if let Some(bias) = &bias {
+            // The bias may be added to either term first.
+            let bias = bias[place % bias.len()];
+            value = (value + bias).loosen(ROUNDOFF * (bias.abs() + (beta * old).abs()));
+        }
+        activation.map_or(value, |(_, function)| value.map(STEEPEST, function))
+    };
+    job.put(key, product.into_iter().zip(old).enumerate().map(finished))
 }
 
 fn solve_gemm(job: &mut Job) -> Solved {
@@ -94,7 +124,12 @@ fn solve_gemm(job: &mut Job) -> Solved {
     let sizes @ [m, n, k] = [rows[0].unwrap_or(1), rows[1].unwrap_or(1), a.shape[a.shape.len() - 1]];
     let (a, b) = (a.broadcast(&[batch, &[m, k]].concat()).floats(), b.broadcast(&[batch, &[n, k]].concat()).floats());
     let products = (0..count(batch)).flat_map(|i| row_products(&a[i * m * k..], &b[i * n * k..], sizes, &finish));
-    put_blended(job, "c", products.collect())
+    let scales = job.optional("scale_a").zip(job.optional("scale_b"));
+    let scaled = |(place, product): (usize, Bounded)| match &scales {
+        Some((of_a, of_b)) => product * of_a[place / n % of_a.len()] * of_b[place % of_b.len()],
+        None => product,
+    };
+    put_blended(job, "c", products.enumerate().map(scaled).collect())
 }
 
 fn solve_gemv(job: &mut Job) -> Solved {
@@ -119,6 +154,19 @@ fn blending(spec: Spec, key: &'static str) -> Spec {
     spec.input(key, output.dtype, &output.shape, Data::Random(4.0)).param("alpha", 0.5).named("beta", -2.0)
 }
 
+/// A product of FP8, with a scale for each row and column, or one for a side that is not `scaled_apart`.
+pub fn fp8(output: DType, batch: &[usize], sizes @ [m, n, _]: [usize; 3], scaled_apart: [bool; 2]) -> Spec {
+    let [rows, columns] = [(m, scaled_apart[0]), (n, scaled_apart[1])].map(|(len, apart)| if apart { len } else { 1 });
+    let spec = gemm([F8E4M3, output], batch, sizes).input("scale_a", F32, &[rows], POSITIVE);
+    spec.input("scale_b", F32, &[columns], POSITIVE).tag(format!("scales{rows}x{columns}"))
+}
+
+/// Adds a bias as long as the last axis of `key`.
+fn biased(spec: Spec, key: &str, dtype: DType) -> Spec {
+    let len = spec.operand(key).shape.last().copied().unwrap_or(1);
+    spec.input("bias", dtype, &[len], Data::Random(3.0)).tag(format!("bias_{dtype}"))
+}
+
 /// Stores neither factor, one or both by columns, by turns.
 fn transposing(spec: Spec, turn: usize) -> Spec {
     match turn % 4 {
@@ -136,6 +184,8 @@ fn cases(specs: &mut Vec<Spec>) {
     products(specs);
     batches(specs);
     vectors(specs);
+    epilogues(specs);
+    fp8_products(specs);
     // With an alpha of 0 the factors are not read, so their NaNs and infinities do not reach the result.
     for types @ [dtype, output] in TYPES {
         for (spec, key) in [(gemm(types, &[2], [9, 16, 24]), "c"), (gemv([dtype, dtype, output], 9, 24), "y")] {
@@ -200,6 +250,66 @@ fn products(specs: &mut Vec<Spec>) {
     ]);
 }
 
+fn epilogues(specs: &mut Vec<Spec>) {
+    let sizes = [[37, 48, 64], [1, 24, 40], [130, 3, 40], [5, 6, 2051], [136, 264, 72], [9, 1, 16], [3, 4, 0]];
+    for (turn, sizes) in sizes.into_iter().enumerate() {
+        for (step, types) in TYPES.into_iter().enumerate() {
+            let spec = transposing(gemm(types, nth(&[&[][..], &[], &[2]], turn + step), sizes), step + 1).ranged();
+            let spec =
+                if step == turn { spec } else { biased(spec, "c", nth(&[types[1], types[1], F32, BF16], turn + step)) };
+            let spec = if step == turn + 1 { spec } else { spec.named("activation", nth(ACTIVATIONS, turn + step).0) };
+            specs.push(if (turn + step) % 3 == 0 { blending(spec, "c") } else { spec });
+        }
+    }
+    for (turn, &(name, _)) in ACTIVATIONS.iter().enumerate() {
+        let layer = |types| biased(gemm(types, &[], [24, 40, 32]), "c", types[1]).named("activation", name).ranged();
+        let vector = biased(gemv([nth(&FLOATS, turn), F32, F32], 19, nth(&[264, 70_001], turn)), "y", F32);
+        specs.extend([
+            transposing(layer([BF16; 2]), 1).holding("a", Data::Sprinkled(99, f64::NAN)).tag("nan"),
+            transposing(layer([F16; 2]), 1).holding("bias", Data::Floats(SPECIAL.to_vec())).tag("special_bias"),
+            blending(layer(nth(&TYPES, turn)), "c").lay(&["c"], Layout::Transposed).lay(&["bias"], Layout::Stepped),
+            blending(layer(nth(&TYPES, turn + 1)), "c").holding("a", Data::Floats(SPECIAL.to_vec())).named("alpha", 0),
+            vector.named("activation", name).ranged(),
+        ]);
+    }
+    // The sum is 2,049, which 16 bits cannot hold.
+    for dtype in [F16, BF16] {
+        let spec = gemm([dtype; 2], &[], [16, 16, 8]).holding("b", Data::Floats(vec![1.0]));
+        let spec = spec.holding("a", Data::Floats([&[2048.0, 1.0][..], &[0.0; 6]].concat()));
+        specs.push(spec.input("bias", dtype, &[16], Data::Floats(vec![-2048.0])).exact().tag("bias_cancels"));
+    }
+    let plain = gemm([F32; 2], &[], [2, 3, 4]);
+    specs.extend([
+        plain.clone().input("bias", F32, &[2], NORMAL).refused("a_bias_of_rows"),
+        plain.input("bias", I32, &[3], NORMAL).refused("a_bias_of_integers"),
+    ]);
+}
+
+fn fp8_products(specs: &mut Vec<Spec>) {
+    let sizes = [[32, 48, 256], [1, 40, 144], [70, 1, 33], [3, 5, 37], [136, 272, 160], [16, 16, 2064], [3, 4, 0]];
+    for (turn, sizes) in sizes.into_iter().enumerate() {
+        for (step, output) in FLOATS.into_iter().enumerate() {
+            let apart = nth(&[[true, true], [false, false], [true, true], [true, false], [false, true]], turn + step);
+            let spec = fp8(output, if turn == step { &[2] } else { &[] }, sizes, apart).ranged();
+            let spec = transposing(spec, if step == 0 { turn } else { 1 });
+            let spec = if (turn + step) % 2 == 0 { biased(spec, "c", output) } else { spec };
+            let spec = if (turn + step) % 4 == 0 { spec.named("activation", nth(ACTIVATIONS, turn).0) } else { spec };
+            specs.push(if (turn + step) % 5 == 1 { blending(spec, "c") } else { spec });
+        }
+    }
+    let plain = fp8(BF16, &[], [16, 32, 48], [true; 2]).ranged();
+    specs.extend([
+        plain.clone().lay(&["c"], Layout::Transposed),
+        fp8(F32, &[3], [8, 16, 32], [true; 2]).input("b", F8E4M3, &[32, 16], NORMAL).ranged().tag("shared_b"),
+        transposing(plain.clone(), 1).holding("a", Data::Sprinkled(200, f64::NAN)).tag("nan"),
+        plain.clone().without("scale_a").without("scale_b").refused("no_scales"),
+        plain.clone().input("scale_a", F32, &[32], POSITIVE).refused("scales_of_columns"),
+        plain.clone().input("b", BF16, &[48, 32], NORMAL).refused("one_side_of_floats"),
+        plain.clone().output("c", F8E4M3, &[16, 32]).refused("an_fp8_output"),
+        plain.input("a", BF16, &[16, 48], NORMAL).input("b", BF16, &[48, 32], NORMAL).refused("scaled_floats"),
+    ]);
+}
+
 fn batches(specs: &mut Vec<Spec>) {
     for (turn, types) in TYPES.into_iter().enumerate() {
         let [m, n, k] = nth(&[[5, 7, 19], [16, 24, 32], [1, 20, 16]], turn);
@@ -231,13 +341,16 @@ fn vectors(specs: &mut Vec<Spec>) {
     specs.extend([(MANY, 3), (1, 70_001), (1100, 128), (0, 4), (4, 0)].map(|(m, k)| gemv([F16, F32, F32], m, k)));
 }
 
-/// Perhaps scales the product, and adds what the output held.
+/// Perhaps scales the product, adds what the output held and a bias, and ends in an activation.
 fn draw_factors(draw: &mut Draw, spec: Spec, key: &'static str) -> Spec {
     let spec = match draw.between(0..=3) {
         0 => blending(spec, key).param("alpha", draw.factor()).param("beta", draw.factor()),
         1 => spec.param("alpha", draw.factor()),
         _ => spec,
     };
+    let dtype = if draw.one_in(3) { draw.float() } else { spec.operand(key).dtype };
+    let spec = if draw.one_in(3) { biased(spec, key, dtype) } else { spec };
+    let spec = if draw.one_in(4) { spec.named("activation", draw.name(ACTIVATIONS)) } else { spec };
     draw.with_extreme(spec, &["a", "b", "x", key])
 }
 
@@ -250,12 +363,15 @@ fn draw_gemm(draw: &mut Draw, _: &str) -> Spec {
     let second = draw.size((room / k.max(first)).min(128 * room / (k * first)));
     let [m, n] = draw.pick(&[[first, second], [second, first]]);
     let (types, sizes) = (draw.pick(&TYPES), [m, n, k].map(|size| draw.or_empty(size)));
-    let mut spec = gemm(types, &batch, sizes);
+    let is_fp8 = draw.one_in(6);
+    let types = if is_fp8 { [F8E4M3, draw.float()] } else { types };
+    let apart = [draw.one_in(2), draw.one_in(2)];
+    let mut spec = if is_fp8 { fp8(types[1], &batch, sizes, apart) } else { gemm(types, &batch, sizes) };
     for key in ["a", "b"] {
         let shape = [&draw.broadcast(&batch), &spec.operand(key).shape[rank..]].concat();
         spec = spec.input(key, types[0], &shape, NORMAL);
     }
-    if draw.one_in(8) {
+    if !is_fp8 && draw.one_in(8) {
         let (key, kept) = draw.pick(&[("a", sizes[1]), ("b", sizes[0])]);
         // One 16-bit matrix may meet an f32 vector.
         let dtype = if rank == 0 && draw.one_in(2) { types[1] } else { types[0] };

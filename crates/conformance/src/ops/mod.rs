@@ -13,6 +13,7 @@ pub(crate) mod index;
 pub(crate) mod norm;
 pub(crate) mod pool;
 pub(crate) mod quant;
+mod quantize_fp8;
 pub(crate) mod random;
 pub(crate) mod reduce;
 pub(crate) mod rope;
@@ -58,6 +59,7 @@ fn all() -> impl Iterator<Item = &'static Op> + Clone {
         rope::OPS,
         attention::OPS,
         gemm::OPS,
+        quantize_fp8::OPS,
         quant::OPS,
         experts::OPS,
         conv::OPS,

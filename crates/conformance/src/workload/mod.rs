@@ -4,7 +4,6 @@
 //! reads another value. The host then knows every input, and checks windows of the output against the reference.
 
 mod attention;
-mod epilogue;
 mod experts;
 mod lists;
 mod models;
@@ -14,7 +13,6 @@ use std::collections::BTreeMap;
 
 use gral::{Device, Error, ErrorKind, Graph, Stream};
 
-use self::epilogue::Epilogue;
 pub(crate) use self::lists::large;
 use crate::case::Placement;
 use crate::compare::compare;
@@ -38,7 +36,6 @@ pub struct Workload {
     name: String,
     pub(crate) spec: Spec,
     sampling: Sampling,
-    epilogue: Option<Epilogue>,
     shape: Option<String>,
     /// The bytes of its inputs that the op need not read.
     unread: u64,
@@ -70,7 +67,7 @@ pub struct Prepared<'a> {
 
 impl Workload {
     fn new(name: impl Into<String>, spec: Spec, sampling: Sampling) -> Self {
-        Self { name: name.into(), spec, sampling, epilogue: None, shape: None, unread: 0, then: None }
+        Self { name: name.into(), spec, sampling, shape: None, unread: 0, then: None }
     }
 
     /// The memory-bound and GEMM rows of `gral bench`, with about a `shrink`-th of their elements.
@@ -153,10 +150,7 @@ impl Workload {
     }
 
     fn launch(&self, stream: &Stream, resident: &mut Resident) -> Checked {
-        match self.epilogue {
-            Some(epilogue) => epilogue.launch(stream, &self.spec.call, resident),
-            None => ops::call(stream, &self.spec.call, resident),
-        }
+        ops::call(stream, &self.spec.call, resident)
     }
 
     fn is_written(&self, key: &str) -> bool {

@@ -1,11 +1,10 @@
 //! The work that real models spend their time on.
 
-use gral::DType::{BF16, F16, F32, I64};
+use gral::DType::{BF16, F8E4M3, F16, F32, I64};
 
-use super::epilogue::Epilogue;
 use super::{Sampling, Workload, attention, experts};
 use crate::generate::data::{Data, NORMAL};
-use crate::generate::spec::{Layout, Spec, rtol};
+use crate::generate::spec::{Layout, Spec};
 use crate::ops::{self, gemm, index, quant};
 
 /// Tokens, and the rows and columns of a Q4_K matrix: Llama 3 8B's gate and up projections together, or its down one.
@@ -34,6 +33,9 @@ const LINEAR: &[(&str, [usize; 4])] = &[
     ("linear_bias_gelu", [8192, 3072, 768, 2]),
     ("linear_odd_head", [8192, 50257, 768, 0]),
 ];
+
+/// Tokens, outputs and inputs, with a scale for each row of both sides: Llama 3 8B's gate and up projections.
+const FP8: &[(&str, [usize; 3])] = &[("fp8_64", [64, 28672, 4096]), ("fp8_4096", [4096, 28672, 4096])];
 
 /// Batch, channels, the image's side, filters, the window's side, stride and groups: of a ResNet, a ConvNeXt and a ViT.
 const CONV: &[(&str, [usize; 7])] = &[
@@ -78,6 +80,7 @@ pub fn all(shrink: usize) -> Vec<Workload> {
         family("experts", experts::BF16_ROWS, [2, shrink], |sizes| experts::layer("bf16", sizes)),
         family("experts", experts::Q4_ROWS, [2, shrink], |sizes| experts::layer("q4_k", sizes)),
         family("linear", LINEAR, [2, shrink], linear),
+        family("fp8", FP8, [2, shrink], fp8),
         family("conv", CONV, [1, shrink], conv),
         family("embedding_backward", EMBEDDING_BACKWARD, [2, shrink], embedding_backward),
     ];
@@ -99,14 +102,16 @@ fn linear([tokens, outputs, inputs, fused]: [usize; 4]) -> Workload {
     let weights = Data::Random(1.0 / (inputs as f64).sqrt());
     let spec = gemm::gemm([BF16; 2], &[], [tokens, outputs, inputs]).param("transpose_b", true);
     let spec = spec.input("b", BF16, &[outputs, inputs], weights).spread(1e-4, 1.0);
-    let (epilogue, factors) =
-        ([None, Some(Epilogue::Bias), Some(Epilogue::BiasGelu)][fused], &[tokens, outputs, inputs]);
-    if epilogue.is_none() {
-        return row(spec, Sampling::Windows("a:m. b:n. c:mn"), factors);
-    }
-    // The product is rounded before the bias is added, and the two may cancel.
-    let spec = spec.input("bias", BF16, &[outputs], NORMAL).spread(rtol(BF16), 1.0);
-    Workload { epilogue, ..row(spec, Sampling::Windows("a:m. b:n. bias:n c:mn"), factors) }
+    let spec = if fused > 0 { spec.input("bias", BF16, &[outputs], NORMAL) } else { spec };
+    let spec = if fused > 1 { spec.param("activation", "gelu_tanh") } else { spec };
+    let axes = if fused > 0 { "a:m. b:n. bias:n c:mn" } else { "a:m. b:n. c:mn" };
+    row(spec, Sampling::Windows(axes), &[tokens, outputs, inputs])
+}
+
+fn fp8(sizes @ [_, outputs, inputs]: [usize; 3]) -> Workload {
+    let spec = gemm::fp8(BF16, &[], sizes, [true; 2]).param("transpose_b", true);
+    let spec = spec.input("b", F8E4M3, &[outputs, inputs], NORMAL).spread(4e-3, 1.0);
+    row(spec, Sampling::Windows("a:m. b:n. scale_a:m scale_b:n c:mn"), &sizes)
 }
 
 fn conv([batch, channels, side, filters, window, stride, groups]: [usize; 7]) -> Workload {

@@ -62,9 +62,6 @@ impl Prepared<'_> {
         }
         let got = case.outputs.clone();
         spec.answer(&mut case)?;
-        if let Some(epilogue) = self.workload.epilogue {
-            case.outputs.insert("c".into(), epilogue.answer(&case.outputs["c"], &case.inputs["bias"]));
-        }
         got.iter().try_for_each(|(key, got)| {
             let wrong =
                 |reason| Failure::Wrong(format!("in the window {:?}, {reason}", ranges(key).unwrap_or_default()));

@@ -324,7 +324,7 @@ mod tests {
         let window = Window { size: [1; 2], pads: [0; 2], strides: [1; 2], dilations: [1; 2] };
         let ops: [Op; 3] = [
             FillOp { value: 0.into(), y }.into(),
-            GemmOp { alpha: 1.0, beta: 0.0, tf32: false, a: y, b: y, c: y }.into(),
+            GemmOp::plain([y; 3]).into(),
             PoolOp { mode: crate::PoolMode::Max, window, x: y, y }.into(),
         ];
         for op in ops {

@@ -3,8 +3,8 @@
 //! A new member goes last, after `#[since = N]`. One that is missing here fails the build.
 
 use crate::{
-    Activation, Binary, Compare, DType, DeviceKind, Distribution, ErrorKind, MemoryKind, Pairing, PoolMode,
-    QuantFormat, Reduce, Unary,
+    Activation, Binary, Compare, DType, DeviceKind, Distribution, ErrorKind, GemmActivation, MemoryKind, Pairing,
+    PoolMode, QuantFormat, Reduce, Unary,
 };
 
 /// An enum without fields.
@@ -100,6 +100,9 @@ codes! {
     PoolMode "pool_mode" [Max AverageIncludePad AverageExcludePad];
     Distribution "distribution" [Uniform Normal];
     QuantFormat;
+    GemmActivation "gemm_activation" [
+        #[since = 2] Identity #[since = 2] Relu #[since = 2] Gelu #[since = 2] GeluTanh #[since = 2] Silu
+    ];
 }
 
 /// An [`Activation`] without its parameter.

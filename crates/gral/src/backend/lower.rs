@@ -2,7 +2,7 @@
 
 use super::strided_table::scale_indices;
 use super::*;
-use crate::{Activation, Binary, DType, Result};
+use crate::{Activation, Binary, DType, GemmActivation, Result};
 
 /// Runs `op` as simpler ops, or declines if it is plain already.
 ///
@@ -13,6 +13,7 @@ use crate::{Activation, Binary, DType, Result};
 pub(super) unsafe fn lower(op: &Op, call: &Call<'_>) -> Result<Outcome> {
     let steps = match op {
         Op::Gemv(op) => gemv(op, call)?,
+        Op::Gemm(op) if op.has_epilogue() => gemm(op, call)?,
         Op::QuantMatmul(op) if op.swiglu || op.norm.or(op.bias).or(op.residual).is_some() => quant_matmul(op, call)?,
         Op::AppendAttention(op) if is_plain_ops(op, call) => {
             // SAFETY: passed on to the caller.
@@ -65,8 +66,39 @@ fn converted(x: Tensor, dtype: DType, call: &Call<'_>, steps: &mut Vec<Op>) -> R
 fn gemv(op: &GemvOp, call: &Call<'_>) -> Result<Vec<Op>> {
     let mut steps = Vec::new();
     let a = converted(op.a, op.x.dtype, call, &mut steps)?;
-    let (b, c) = (op.x.unsqueeze(1)?.with_rank(4), op.y.unsqueeze(1)?.with_rank(4));
-    steps.push(GemmOp { alpha: op.alpha, beta: op.beta, tf32: false, a: a.with_rank(4), b, c }.into());
+    let row = GemvOp { a, ..*op }.as_row();
+    // A bias goes along a row. Without one, it is the matrix times a column.
+    steps
+        .push(if row.has_epilogue() { row } else { GemmOp { a: row.b.t(), b: row.a.t(), c: row.c.t(), ..row } }.into());
+    Ok(steps)
+}
+
+/// Everything between the steps is f32, so that the result is rounded once.
+fn gemm(op: &GemmOp, call: &Call<'_>) -> Result<Vec<Op>> {
+    let (mut steps, shape) = (Vec::new(), op.c.shape());
+    // Every FP8 value is an f16 one.
+    let dtype = if op.a.dtype.is_storage() { DType::F16 } else { op.a.dtype };
+    let (a, b) = (converted(op.a, dtype, call, &mut steps)?, converted(op.b, dtype, call, &mut steps)?);
+    let y = if op.c.dtype == DType::F32 && op.beta == 0.0 { op.c } else { call.scratch_tensor(DType::F32, shape)? };
+    steps.push(GemmOp { alpha: op.alpha, tf32: op.tf32, ..GemmOp::plain([a, b, y]) }.into());
+    for scale in op.scale_a.map(|scale| scale.unsqueeze(1)).transpose()?.into_iter().chain(op.scale_b) {
+        steps.push(binary(Binary::Mul, y, scale.broadcast(shape)?, y));
+    }
+    if op.beta != 0.0 {
+        let x = converted(op.c, DType::F32, call, &mut steps)?;
+        steps.push(AxpbyOp { alpha: op.beta, beta: 1.0, x, y }.into());
+    }
+    if let Some(bias) = op.bias {
+        let bias = converted(bias, DType::F32, call, &mut steps)?;
+        steps.push(binary(Binary::Add, y, bias.broadcast(shape)?, y));
+    }
+    if op.activation == GemmActivation::Relu {
+        steps.push(ActivationOp { function: Activation::Relu, x: y, y }.into());
+    }
+    steps.extend(op.activation.as_unary().map(|function| Op::from(UnaryOp { function, x: y, y })));
+    if y != op.c {
+        steps.push(CopyOp { x: y, y: op.c }.into());
+    }
     Ok(steps)
 }
 

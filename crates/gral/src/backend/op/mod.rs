@@ -5,7 +5,8 @@
 //! - No tensor is empty, except one that is looked into by indices or positions.
 //! - No output overlaps itself or another tensor, except that an input marked "may be `y`" may be exactly `y`, and as
 //!   [`AppendAttentionOp::v_in_k`] says.
-//! - A [storage type](crate::DType::is_storage) is in no op but a copy, a fill, a gather, or as a cache.
+//! - A [storage type](crate::DType::is_storage) is in no op but a copy, a fill, a gather, a product, `quantize_fp8`, or as
+//!   a cache.
 //! - All tensors of an [elementwise](Op::is_elementwise) op have one shape, of rank 1 or more, with axes merged where
 //!   possible and ordered by `y`'s strides, so contiguous work has rank 1. Any input of `y`'s type may be `y`.
 
@@ -122,6 +123,7 @@ macro_rules! ops {
 
 mod attention;
 mod experts;
+mod gemm;
 mod parts;
 mod table;
 mod traits;

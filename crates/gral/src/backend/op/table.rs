@@ -12,7 +12,7 @@ use super::traits::{Class, Product, Slot, Traits, bytes, unread};
 use super::{Axis, Convolution, Positions, Rotation, Weights, Window};
 use crate::backend::version::{Versioned, versioned_fields};
 use crate::backend::{Access, Form, Input, Tensor};
-use crate::{Activation, Binary, Compare, Distribution, PoolMode, Reduce, Scalar, Unary};
+use crate::{Activation, Binary, Compare, Distribution, GemmActivation, PoolMode, Reduce, Scalar, Unary};
 
 ops! {
     /// Elementwise: `y = function(x)`, in one float type.
@@ -314,7 +314,8 @@ ops! {
         fn bytes(&self, _: f64) -> f64 { bytes(&self.indices) + 3.0 * bytes(&self.x) }
     }
 
-    /// `c = alpha · a · b + beta · c`, over two batch axes with any strides. With `beta` 0, `c` is not read.
+    /// `c = activation(alpha · a · b + beta · c + bias)`, over two batch axes with any strides. With `beta` 0, `c` is not
+    /// read. If it is declined with a bias, an activation or scales, it is offered again without them.
     Gemm(GemmOp) "gemm" {
         /// The factor of the product.
         alpha: f32,
@@ -322,12 +323,25 @@ ops! {
         beta: f32,
         /// Whether f32 products may be TF32.
         tf32: bool,
-        /// `[outer, inner, m, k]`, of a float type. `outer` is 1 unless the two batch axes cannot be merged.
+        /// `[outer, inner, m, k]`, of a float type or FP8. `outer` is 1 unless the two batch axes cannot be merged.
         a: Tensor => Read Matrix,
         /// `[outer, inner, k, n]`, of `a`'s type.
         b: Tensor => Read Matrix,
-        /// `[outer, inner, m, n]`, of that type or f32. Its [matrix](Tensor::matrix) is not transposed.
+        /// `[outer, inner, m, n]`, of that type or f32, or under FP8 of any float type. Its [matrix](Tensor::matrix) is
+        /// not transposed.
         c: Tensor => Update Lanes,
+        /// `[n]`, of any float type.
+        #[since = 2]
+        bias: Option<Tensor> => Read Contiguous,
+        /// What is done to each result last.
+        #[since = 2]
+        activation: GemmActivation,
+        /// `[m]` or `[1]`, f32: the factor of each row of an FP8 `a`. Both scales are there for FP8, and for nothing else.
+        #[since = 2]
+        scale_a: Option<Tensor> => Read Contiguous,
+        /// `[n]` or `[1]`, f32: the factor of each column of `b`.
+        #[since = 2]
+        scale_b: Option<Tensor> => Read Contiguous,
     } + traits {
         fn bytes(&self, all: f64) -> f64 { all - unread(self.beta, &self.c) }
         fn product(&self) -> Option<Product> {
@@ -336,7 +350,8 @@ ops! {
         }
     }
 
-    /// `y = alpha · a · x + beta · y`. With `beta` 0, `y` is not read. If declined, it becomes a [`GemmOp`].
+    /// `y = activation(alpha · a · x + beta · y + bias)`. With `beta` 0, `y` is not read. If declined, it becomes a
+    /// [`GemmOp`].
     Gemv(GemvOp) "gemv" {
         /// The factor of the product.
         alpha: f32,
@@ -348,6 +363,12 @@ ops! {
         x: Tensor => Read Contiguous,
         /// `[m]`, of `x`'s type or f32.
         y: Tensor => Update Contiguous,
+        /// `[m]`, of any float type.
+        #[since = 2]
+        bias: Option<Tensor> => Read Contiguous,
+        /// What is done to each result last.
+        #[since = 2]
+        activation: GemmActivation,
     } + traits {
         fn bytes(&self, all: f64) -> f64 { all - unread(self.beta, &self.y) }
         fn product(&self) -> Option<Product> {
@@ -832,5 +853,16 @@ ops! {
     } + traits {
         const FAULT: Option<&str> = Some("sample");
         const NAMES_SEQUENCE: bool = true;
+    }
+
+    /// Rows as FP8: a row's scale is its largest magnitude over 448, or 1 if that is 0, and `y` is `x` over the scale.
+    #[since = 2]
+    QuantizeFp8(QuantizeFp8Op) "quantize_fp8" {
+        /// The input, of a float type.
+        x: Tensor => Read Rows,
+        /// Of `x`'s shape, FP8.
+        y: Tensor => Write Rows,
+        /// One f32 for each row. It is NaN for a row with a NaN.
+        scales: Tensor => Write Contiguous,
     }
 }

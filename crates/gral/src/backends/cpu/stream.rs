@@ -116,6 +116,7 @@ unsafe impl Kernels for CpuStream {
                 Op::Sample(op) => sample::sample(op, call)?,
                 Op::Gemm(op) => gemm::gemm(op, call)?,
                 Op::Gemv(op) => gemm::gemv(op, call)?,
+                Op::QuantizeFp8(op) => gemm::quantize_fp8(op, call)?,
                 Op::Dequantize(op) => quant::dequantize(op, call)?,
                 Op::QuantMatmul(op) => quant::matmul(op, call)?,
                 Op::ExpertMatmul(op) => quant::expert_matmul(op, call)?,

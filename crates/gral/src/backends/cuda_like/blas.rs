@@ -5,10 +5,24 @@ use super::stream::VendorStream;
 use crate::Result;
 use crate::backend::{Blas, Call, GemmOp, Outcome, Tensor};
 use crate::backends::cuda_like::{float_type, optional};
+use crate::backends::gpu::gemm::finish::around_library;
 
 // SAFETY: the library touches only the elements of the three matrices, and the workspace.
 unsafe impl Blas for VendorStream {
     unsafe fn gemm(&self, op: &GemmOp, call: &Call<'_>) -> Result<Outcome> {
+        if !op.a.dtype.is_float() || optional(self.queue.open_blas())?.is_none() {
+            return Ok(Outcome::Declined);
+        }
+        // SAFETY: passed on to the caller, and each plain product is a part of the op.
+        unsafe { around_library(&self.shared.kernels.queue(call), op, &|plain| self.plain_gemm(plain, call)) }
+    }
+}
+
+impl VendorStream {
+    /// # Safety
+    ///
+    /// As for [`Blas::gemm`], and the op has no epilogue.
+    unsafe fn plain_gemm(&self, op: &GemmOp, call: &Call<'_>) -> Result<Outcome> {
         let ([outer, inner, m, k], [n]) = (op.a.dims(), op.b.dims());
         // The library takes one batch axis, so it gets the longer one, and a loop takes the other.
         let (batch_axis, batch, repeats) = if outer > inner { (0, outer, inner) } else { (1, inner, outer) };
@@ -20,9 +34,6 @@ unsafe impl Blas for VendorStream {
         let (Some(input), Some(output)) = (float_type(op.a.dtype), float_type(op.c.dtype)) else {
             return Ok(Outcome::Declined);
         };
-        if optional(self.queue.open_blas())?.is_none() {
-            return Ok(Outcome::Declined);
-        }
         let gemm = Gemm::new(m, n, k).batch(batch).layouts(a, b, c).alpha(op.alpha).beta(op.beta).tf32(op.tf32);
         let bytes = self.shared.blas_workspace_bytes;
         let workspace = Some((call.workspace(bytes)?.address(), bytes));

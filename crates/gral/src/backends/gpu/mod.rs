@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use gral_kernels::{Architecture, Entry, MODULES};
 
 pub(crate) use self::families::conv::{conv_epilogue, winograd};
+pub(crate) use self::families::gemm;
 use self::families::{Visitor, dispatch, quant};
 pub(crate) use self::launch::adapter::{Arg, Function, Launch, LoadedModule, Loader, MAX_ARGS};
 pub(crate) use self::launch::card::Limits;

@@ -8,6 +8,7 @@ use gral_opencl as cl;
 use super::memory::buffer_of;
 use super::stream::OpenClStream;
 use crate::backend::{Blas, Call, GemmOp, Outcome, Tensor};
+use crate::backends::gpu::gemm::finish::around_library;
 use crate::{DType, Result};
 
 fn matrices<'a>(buffer: &'a cl::Buffer, tensor: &Tensor) -> Option<Matrix<'a>> {
@@ -19,10 +20,22 @@ fn matrices<'a>(buffer: &'a cl::Buffer, tensor: &Tensor) -> Option<Matrix<'a>> {
 // SAFETY: CLBlast touches only the matrices' elements, and temporary buffers of its own.
 unsafe impl Blas for OpenClStream {
     unsafe fn gemm(&self, op: &GemmOp, call: &Call<'_>) -> Result<Outcome> {
+        if op.a.dtype != DType::F32 {
+            return Ok(Outcome::Declined);
+        }
+        // SAFETY: passed on to the caller, and the plain product has the op's matrices.
+        unsafe { around_library(&self.kernels.queue(call), op, &|plain| self.plain_gemm(plain, call)) }
+    }
+}
+
+impl OpenClStream {
+    /// # Safety
+    ///
+    /// As for [`Blas::gemm`], and the op is of f32 and has no epilogue.
+    unsafe fn plain_gemm(&self, op: &GemmOp, call: &Call<'_>) -> Result<Outcome> {
         let ([outer, inner, m, k], [n]) = (op.a.dims(), op.b.dims());
         // CLBlast has one batch axis. The portable kernel takes both in one launch.
-        if op.a.dtype != DType::F32 || outer != 1 || self.beyond_clblast.load(Relaxed) || gral_clblast::load().is_err()
-        {
+        if outer != 1 || self.beyond_clblast.load(Relaxed) || gral_clblast::load().is_err() {
             return Ok(Outcome::Declined);
         }
         // SAFETY: the caller vouches for the memory.

@@ -15,7 +15,7 @@ use crate::error::invalid;
 
 pub(crate) struct OpenClStream {
     pub(super) queue: cl::Queue,
-    kernels: Arc<GpuKernels>,
+    pub(super) kernels: Arc<GpuKernels>,
     /// Whether CLBlast has found its tiles too large for the device. It would say so on standard error at each try.
     pub(super) beyond_clblast: AtomicBool,
 }

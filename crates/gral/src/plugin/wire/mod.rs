@@ -10,7 +10,9 @@ pub use header::{ops_header, ops_header_of};
 
 use crate::backend::version::since;
 use crate::backend::*;
-use crate::{Activation, Binary, Compare, Distribution, Pairing, PoolMode, QuantFormat, Reduce, Scalar, Unary};
+use crate::{
+    Activation, Binary, Compare, Distribution, GemmActivation, Pairing, PoolMode, QuantFormat, Reduce, Scalar, Unary,
+};
 
 /// Room for the largest op.
 const MOST_WORDS: usize = 320;

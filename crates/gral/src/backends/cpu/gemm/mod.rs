@@ -5,12 +5,12 @@ pub(super) mod kernel;
 
 use blocked::{Factor, Part, product};
 
-use super::functions::{each, zip};
+use super::functions::{activation, each, unary, zip};
 use super::span::Span;
 use super::threads;
 use super::tile::{Grid, Room, TILE, runs};
-use crate::Result;
-use crate::backend::{Call, GemmOp, GemvOp, Tensor};
+use crate::backend::{Call, GemmOp, GemvOp, QuantizeFp8Op, Tensor};
+use crate::{Activation, GemmActivation, Result, f8e4m3};
 
 /// Up to this many vectors meet a matrix where it lies. With more, converting it in blocks pays.
 pub(super) const FEW: usize = 8;
@@ -20,21 +20,45 @@ pub(super) const CHUNK: usize = 16;
 pub(super) const STRETCH: usize = 1024;
 
 pub(super) unsafe fn gemv(op: &GemvOp, call: &Call<'_>) -> Result<()> {
-    let (a, b, c) = (op.x.with_rank(4), op.a.t().with_rank(4), op.y.with_rank(4));
     // SAFETY: passed on to the caller. `run` takes factors of two types, and rows that overlap.
-    unsafe { run(&GemmOp { alpha: op.alpha, beta: op.beta, tf32: false, a, b, c }, call) }
+    unsafe { run(&spread(&op.as_row())?, call) }
 }
 
 pub(super) unsafe fn gemm(op: &GemmOp, call: &Call<'_>) -> Result<()> {
-    let [rows, cols] = op.c.dims();
-    // SAFETY: passed on to the caller. The transposed product has the same elements.
-    unsafe {
-        if cols <= FEW && cols < rows {
-            run(&GemmOp { a: op.b.t(), b: op.a.t(), c: op.c.t(), ..*op }, call)
-        } else {
-            run(op, call)
-        }
+    let ([rows, cols], mut op) = (op.c.dims(), spread(op)?);
+    if cols <= FEW && cols < rows {
+        let [bias, scale_a, scale_b] = [op.bias, op.scale_a, op.scale_b].map(|terms| terms.map(Tensor::t));
+        op = GemmOp { a: op.b.t(), b: op.a.t(), c: op.c.t(), bias, scale_a, scale_b, ..op };
     }
+    // SAFETY: passed on to the caller. The transposed product has the same elements.
+    unsafe { run(&op, call) }
+}
+
+/// The op with its bias and scales broadcast to the shape of `c`.
+fn spread(op: &GemmOp) -> Result<GemmOp> {
+    let spread = |terms: Option<Tensor>| terms.map(|terms| terms.broadcast(op.c.shape())).transpose();
+    let scale_a = op.scale_a.map(|scale| scale.unsqueeze(1)).transpose()?;
+    Ok(GemmOp { bias: spread(op.bias)?, scale_a: spread(scale_a)?, scale_b: spread(op.scale_b)?, ..*op })
+}
+
+pub(super) unsafe fn quantize_fp8(op: &QuantizeFp8Op, call: &Call<'_>) -> Result<()> {
+    let [len] = op.x.dims();
+    threads::for_ranges_with(call, op.scales.len(), len, len, &|rows, values| {
+        let values = &mut values[..len];
+        for row in rows {
+            // SAFETY: the row and its scale are this thread's alone.
+            unsafe {
+                Span::row(&op.x, row).read(values);
+                // The bits of magnitudes are in their order, and those of NaN are above all.
+                let largest = values.iter().fold(0, |largest, value| value.abs().to_bits().max(largest));
+                let scale = f32::from_bits(largest) / f8e4m3::MAX.to_f32();
+                let scale = if scale == 0.0 { 1.0 } else { scale };
+                each(values, |value| value / scale);
+                Span::row(&op.y, row).write(values);
+                Span::from(op.scales).at(row).write(&[scale]);
+            }
+        }
+    })
 }
 
 fn has_contiguous_rows(matrix: &Tensor) -> bool {
@@ -43,30 +67,43 @@ fn has_contiguous_rows(matrix: &Tensor) -> bool {
 
 /// # Safety
 ///
-/// As for the op, except that the factors may differ in type, and `c` may have any strides.
+/// As for the op, except that the factors may differ in type, `c` may have any strides, and the op is [`spread`].
 unsafe fn run(op: &GemmOp, call: &Call<'_>) -> Result<()> {
     let ([outer, inner, rows, cols], [depth]) = (op.c.dims(), op.a.dims());
     let at = |matrix: &Tensor, [batch, row, col]: [usize; 3]| {
         Span::element(matrix, [batch / inner, batch % inner, row, col])
     };
     let write = |place: [usize; 3], values: &mut [f32]| {
-        let c = Grid::line(at(&op.c, place), values.len(), op.c.steps::<1>()[0]);
-        // SAFETY: each element of `c` comes here once.
+        let (len, mut room) = (values.len(), Room::new());
+        let line = |matrix: &Tensor| Grid::line(at(matrix, place), len, matrix.steps::<1>()[0]);
+        let others = room.zeros(if op.beta != 0.0 || op.has_epilogue() { len } else { 0 });
+        // SAFETY: each element of `c` comes here once, and the other tensors have its shape.
         unsafe {
+            for scale in [&op.scale_a, &op.scale_b].into_iter().flatten() {
+                line(scale).read(others);
+                zip(values, others, |product, scale| product * scale);
+            }
             if op.beta != 0.0 {
-                let mut room = Room::new();
-                let old = room.zeros(values.len());
-                c.read(old);
-                zip(values, old, |product, old| op.alpha * product + op.beta * old);
+                line(&op.c).read(others);
+                zip(values, others, |product, old| op.alpha * product + op.beta * old);
             } else if op.alpha != 1.0 {
                 each(values, |product| op.alpha * product);
             }
-            c.write(values);
+            if let Some(bias) = &op.bias {
+                line(bias).read(others);
+                zip(values, others, |value, bias| value + bias);
+            }
+            match op.activation.as_unary() {
+                Some(function) => unary(function, values),
+                None if op.activation == GemmActivation::Relu => activation(Activation::Relu, values),
+                None => {}
+            }
+            line(&op.c).write(values);
         }
     };
 
     let lines = [op.a, op.b.t()];
-    if rows <= FEW && has_contiguous_rows(&lines[1]) {
+    if rows <= FEW && op.b.dtype.is_float() && has_contiguous_rows(&lines[1]) {
         const { assert!(STRETCH <= TILE) };
         let (chunks, sizes) = (cols.div_ceil(CHUNK), [rows * depth, rows * cols.min(STRETCH)]);
         let cost = cols.min(CHUNK) * depth * (rows + 3) / 16;

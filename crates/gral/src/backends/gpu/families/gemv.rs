@@ -6,12 +6,12 @@ use crate::backend::{GemvOp, Rows, Tensor};
 use crate::backends::gpu::tiling::rows::{Fit, RowSet};
 use crate::backends::gpu::tiling::slices::Tiles;
 use crate::backends::gpu::{Card, GROUP, Planned, Queue, float_type, params};
-use crate::{DType, Result};
+use crate::{DType, GemmActivation, Result};
 
 /// Shorter rows are not cut into segments: a decoder's products are too small to pay for a second launch.
 const LONGEST_WHOLE_ROW: usize = 1 << 15;
 
-/// `y = alpha · a · x + beta · y`, where an absent `x` is all ones.
+/// `y = activation(alpha · a · x + beta · y + bias)`, where an absent `x` is all ones.
 #[derive(Clone, Copy)]
 pub(super) struct MatrixVector {
     a: Tensor,
@@ -20,18 +20,22 @@ pub(super) struct MatrixVector {
     y: Tensor,
     alpha: f32,
     beta: f32,
+    bias: Option<Tensor>,
+    activation: GemmActivation,
 }
 
 impl MatrixVector {
-    pub fn of(&GemvOp { a, x, y, alpha, beta }: &GemvOp) -> Option<Self> {
-        Some(Self { a, rows: a.rows()?, x: Some(x), y, alpha, beta })
+    pub fn of(&GemvOp { a, x, y, alpha, beta, bias, activation }: &GemvOp) -> Option<Self> {
+        Some(Self { a, rows: a.rows()?, x: Some(x), y, alpha, beta, bias, activation })
     }
 
     fn args(&self, tiles: &Tiles<GemvArgs>) -> GemvArgs {
-        let Self { a, rows, x, y, alpha, beta } = *self;
-        let x_type = x.unwrap_or(a).dtype;
-        let op = params! { Gemv { rows: rows.count, stride: rows.stride, alpha, beta, x_type, y_type: y.dtype } };
-        params! { GemvArgs { y, a, x, op, slices: tiles.slices() } }
+        let Self { a, rows, x, y, alpha, beta, bias, activation } = *self;
+        let (x_type, y_type, bias_type) = (x.unwrap_or(a).dtype, y.dtype, bias.unwrap_or(y).dtype);
+        let op = params! { Gemv {
+            rows: rows.count, stride: rows.stride, alpha, beta, x_type, y_type, bias_type, activation,
+        } };
+        params! { GemvArgs { y, a, x, bias, op, slices: tiles.slices() } }
     }
 }
 
@@ -57,7 +61,11 @@ impl Planned for MatrixVector {
         let rows = Rows { len: tiles.segments, stride: tiles.segments, ..self.rows };
         // SAFETY: the first launch writes all of `sums`, and the second has one result for each element of `y`.
         unsafe {
-            tiles.launch(queue, &Self { y: sums, alpha: 1.0, beta: 0.0, ..*self }.args(tiles))?;
+            tiles.launch(
+                queue,
+                &Self { y: sums, alpha: 1.0, beta: 0.0, bias: None, activation: GemmActivation::Identity, ..*self }
+                    .args(tiles),
+            )?;
             queue.run(&Self { a: sums, rows, x: None, ..*self })
         }
     }

@@ -6,7 +6,7 @@ pub(crate) mod conv;
 mod copy;
 mod elementwise;
 mod gather;
-mod gemm;
+pub(crate) mod gemm;
 mod gemv;
 mod norm;
 mod pooling;
@@ -21,7 +21,6 @@ mod softmax;
 use self::attention::Attend;
 use self::copy::Convert;
 use self::elementwise::{IntegerMap, Map};
-use self::gemm::ImplicitGemm;
 use super::Planned;
 use crate::backend::Op;
 
@@ -60,7 +59,8 @@ pub(super) fn dispatch<V: Visitor>(op: &Op, visitor: V) -> Option<V::Output> {
         Op::IndexAdd(op) => visitor.visit(op),
         Op::PutAlong(_) | Op::Sort(_) | Op::TopK(_) | Op::Cumsum(_) | Op::Sample(_) => return None,
         Op::Gemv(op) => visitor.visit(&gemv::MatrixVector::of(op)?),
-        Op::Gemm(op) => visitor.visit(&ImplicitGemm::of(op)),
+        Op::Gemm(op) => visitor.visit(op),
+        Op::QuantizeFp8(op) => visitor.visit(op),
         Op::Conv(op) => visitor.visit(op),
         Op::ConvBackwardData(op) => visitor.visit(op),
         Op::ConvBackwardFilter(op) => visitor.visit(&conv::backward_filter(op)),

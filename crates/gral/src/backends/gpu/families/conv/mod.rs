@@ -8,7 +8,8 @@ use gral_kernels::families::conv::winograd::WINOGRAD_INPUT;
 use gral_kernels::families::gemm::Place;
 
 use self::conv_epilogue::residual_like_output;
-use super::gemm::{Digit, Epilogue, GemmRoute, ImplicitGemm, NOWHERE, signed_steps, single};
+use super::gemm::Ending;
+use super::gemm::implicit::{Digit, GemmRoute, ImplicitGemm, NOWHERE, signed_steps, single};
 use crate::Result;
 use crate::backend::{ConvBackwardDataOp, ConvBackwardFilterOp, ConvOp, Convolution, Tensor, Window};
 use crate::backends::gpu::{Card, Planned, Queue, Route};
@@ -40,7 +41,8 @@ fn forward(op: &ConvOp, addend: Option<Tensor>) -> ImplicitGemm {
         depth: [Digit::new(channels, x[1], w[1], 0), tap(0), tap(1)],
         origin: padded_corner(&window, x),
         image: op.x.dims(),
-        epilogue: Epilogue { bias: op.bias, addend, relu: op.relu, ..Epilogue::NONE },
+        ending: Ending::of_convolution(op.y.dtype, op.bias, op.relu),
+        addend,
     }
 }
 
@@ -97,7 +99,8 @@ pub(super) fn backward_filter(op: &ConvBackwardFilterOp) -> ImplicitGemm {
         depth: [Digit::new(images, x[0], dy[0], 0), pixel(0, height), pixel(1, width)],
         origin: padded_corner(&window, x),
         image: op.x.dims(),
-        epilogue: Epilogue::NONE,
+        ending: Ending::of_convolution(op.dw.dtype, None, false),
+        addend: None,
     }
 }
 
@@ -168,7 +171,8 @@ fn backward_data(op: &ConvBackwardDataOp, [top, left]: [usize; 2]) -> ImplicitGe
         depth: [Digit::new(filters, dy[1], w[0], 0), tap(0), tap(1)],
         origin,
         image: op.dy.dims(),
-        epilogue: Epilogue::NONE,
+        ending: Ending::of_convolution(op.dx.dtype, None, false),
+        addend: None,
     }
 }
 

@@ -60,7 +60,7 @@ pub(crate) unsafe fn forward(queue: &Queue<'_>, op: &ConvOp) -> Result<Outcome> 
     let (patches, taps, sums) = (of_image(channels)?, planes(filters, channels)?, of_image(filters)?);
     let (a, b) = if channels_first { (taps, patches) } else { (patches, taps.t()) };
     // The output transform would magnify TF32's rounding a hundredfold.
-    let product = GemmOp { alpha: 1.0, beta: 0.0, tf32: false, a, b, c: sums };
+    let product = GemmOp::plain([a, b, sums]);
 
     let (ConvOp { x, w, y, bias, relu, .. }, count) = (*op, filters * channels);
     queue.call.note_route(WINOGRAD_INPUT.entry.label);

@@ -219,7 +219,7 @@ unsafe fn by_gemm(
     let multiply = |b: Tensor, c: Tensor| {
         let [a, b, c] = [staged, b.t(), c].map(|tensor| tensor.with_rank(4));
         // SAFETY: the three fit each other, and `c` is scratch memory.
-        unsafe { queue.call.run(&mut GemmOp { alpha: 1.0, beta: 0.0, tf32: false, a, b, c }.into()) }
+        unsafe { queue.call.run(&mut GemmOp::plain([a, b, c]).into()) }
     };
     if matches!(weights.format.encoding(), Encoding::Plain(own) if own == dtype) {
         let strides = [weights.row_bytes / dtype.size(), 1];

@@ -3,6 +3,7 @@
 use gral_kernels::Entry;
 use gral_kernels::families::gemm::*;
 
+use super::Ending;
 use crate::Result;
 use crate::backend::{GemmOp, Tensor};
 use crate::backends::gpu::{Card, Planned, Queue, Route, params};
@@ -19,11 +20,11 @@ const DIRECT_THREADS: usize = 2048;
 const SHORTEST_SPAN: usize = 128;
 const MOST_PARTS: usize = 256;
 
-pub(super) const NOWHERE: Place = Place { a: 0, b: 0, c: 0, down: 0, across: 0 };
+pub(crate) const NOWHERE: Place = Place { a: 0, b: 0, c: 0, down: 0, across: 0 };
 
 /// One digit of an index: how many values it has, and where each further one leads.
 #[derive(Clone, Copy)]
-pub(super) struct Digit {
+pub(crate) struct Digit {
     len: usize,
     step: Place,
 }
@@ -46,17 +47,17 @@ impl Digit {
 }
 
 /// An index of one digit.
-pub(super) fn single(digit: Digit) -> [Digit; 3] {
+pub(crate) fn single(digit: Digit) -> [Digit; 3] {
     [Digit::NONE, Digit::NONE, digit]
 }
 
 /// The strides of a tensor of four axes.
-pub(super) fn signed_steps(tensor: &Tensor) -> [i64; 4] {
+pub(crate) fn signed_steps(tensor: &Tensor) -> [i64; 4] {
     tensor.steps().map(|step| step as i64)
 }
 
-/// `c = relu(alpha · Σ a · b + bias + beta · addend)`.
-pub(super) struct ImplicitGemm {
+/// `c = epilogue(Σ a · b)`.
+pub(crate) struct ImplicitGemm {
     pub a: Tensor,
     pub b: Tensor,
     pub c: Tensor,
@@ -68,23 +69,9 @@ pub(super) struct ImplicitGemm {
     pub origin: Place,
     /// The height and width outside which `a` counts as 0.
     pub image: [usize; 2],
-    pub epilogue: Epilogue,
-}
-
-/// What is done to each sum.
-#[derive(Clone, Copy)]
-pub(super) struct Epilogue {
-    pub alpha: f32,
-    pub beta: f32,
-    /// One value for each batch and column, of `c`'s type.
-    pub bias: Option<Tensor>,
-    /// Of `c`'s type and strides.
+    pub ending: Ending,
+    /// Of `c`'s type and strides. It counts `beta` times.
     pub addend: Option<Tensor>,
-    pub relu: bool,
-}
-
-impl Epilogue {
-    pub const NONE: Self = Self { alpha: 1.0, beta: 1.0, bias: None, addend: None, relu: false };
 }
 
 /// An index whose digits are ordered so that counting walks through one tensor as its memory lies.
@@ -168,12 +155,12 @@ impl Planned for ImplicitGemm {
         let span = depth.count().div_ceil(wanted_parts).next_multiple_of(MAX_SIDE);
         let parts = depth.count().div_ceil(span.max(1)).max(1);
 
-        let Epilogue { alpha, beta, bias, addend, relu } = self.epilogue;
+        let (Ending { epilogue, scale_a, scale_b, bias }, addend) = (self.ending, self.addend);
         // An empty depth is given as a depth of 1, since a divisor cannot be 0, with a span of 0.
         let plan = params! { Gemm {
             batches: outer[0].axis(pitches[0]), rows: rows.axis(pitches[1]), columns: columns.axis(pitches[2]),
             depth: depth.axis(1), origin: self.origin, height: self.image[0] as u32, width: self.image[1] as u32, outputs,
-            parts, span, alpha, beta, input_type: self.a.dtype, output_type: self.c.dtype, relu,
+            parts, span, epilogue, input_type: self.a.dtype,
             a_by_depth: depth.closeness(in_a) > rows.closeness(in_a),
             b_by_depth: depth.closeness(in_b) > columns.closeness(in_b),
             c_by_row: rows.closeness(in_c) > columns.closeness(in_c),
@@ -184,14 +171,15 @@ impl Planned for ImplicitGemm {
         unsafe {
             if let Some((side, [row_tiles, column_tiles])) = side.zip(tiles) {
                 let args = params! { GemmTiledArgs {
-                    plan, a, b, bias, addend, partials, c, row_tiles, column_tiles, side_bits: side.ilog2(),
+                    plan, a, b, scale_a, scale_b, bias, addend, partials, c, row_tiles, column_tiles, side_bits: side.ilog2(),
                 } };
                 queue.launch_flat(generic::GEMM_TILED, threads / (side * side) * parts, (side * side) as u32, &args)?;
             } else {
-                let args = params! { GemmDirectArgs { plan, a, b, bias, addend, partials, c, outputs } };
+                let args =
+                    params! { GemmDirectArgs { plan, a, b, scale_a, scale_b, bias, addend, partials, c, outputs } };
                 queue.launch_each(generic::GEMM_DIRECT, outputs * parts, &args)?;
             }
-            let args = params! { GemmAddPartsArgs { plan, a, b, bias, addend, partials, c } };
+            let args = params! { GemmAddPartsArgs { plan, a, b, scale_a, scale_b, bias, addend, partials, c } };
             if parts > 1 { queue.launch_each(generic::GEMM_ADD_PARTS, outputs, &args) } else { Ok(()) }
         }
     }
@@ -211,7 +199,8 @@ impl ImplicitGemm {
             depth: single(Digit::new(k, a[3], b[2], 0)),
             origin: NOWHERE,
             image: [1, 1],
-            epilogue: Epilogue { alpha: op.alpha, beta: op.beta, addend, ..Epilogue::NONE },
+            ending: Ending::of(op),
+            addend,
         }
     }
 }

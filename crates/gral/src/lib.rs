@@ -15,6 +15,7 @@
 //! - A [`Device`] makes [`Stream`]s, and a stream makes [`Buffer`]s. Every op is a method of `Stream`.
 //! - Ops take a [`View`] or a [`ViewMut`]: a shape and strides over a buffer. Every op takes any strides, at the cost of
 //!   a copy on the device where its kernel needs dense data. An input may be [`InPlace`] wherever it is an [`Operand`].
+//! - [`expr`] fuses elementwise work, written with operators, into one pass.
 //! - A [`Graph`] replays many ops at the cost of one.
 //! - Safe code cannot cause undefined behaviour, on the host or on the device. Buffers may be dropped, shared and
 //!   moved between streams at any time, and indices on the device are checked.
@@ -39,6 +40,7 @@ mod function;
 mod host;
 pub mod interop;
 pub mod kernel;
+mod operator;
 pub mod plugin;
 mod properties;
 mod registry;
@@ -71,6 +73,7 @@ pub use format::QuantFormat;
 pub use fp8::f8e4m3;
 pub use front::current::run_on;
 pub use front::device::{Device, Inventory};
+pub use front::expr;
 pub use front::memory::{Arena, Buffer, HostBuffer, HostMut, HostRef, Location, MemoryPool, PoolStats, UntypedBuffer};
 pub use front::ops::{
     Attention, BatchNorm, Conv, ExpertMatmul, Gemm, Norm, Pool, QuantMatmul, QuantMatrix, Rope, Sample, Softmax, Sort,

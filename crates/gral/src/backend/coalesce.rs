@@ -22,11 +22,11 @@ fn flatten(op: &mut Op) {
     if contiguous {
         op.for_each_tensor(|tensor, _, _| (tensor.shape[0], tensor.strides[0], tensor.rank) = (tensor.len(), 1, 1));
     } else {
-        merge_axes(op);
+        merge_axes_of(op);
     }
 }
 
-fn merge_axes(op: &mut Op) {
+fn merge_axes_of(op: &mut Op) {
     let mut tensors: [Option<&mut Tensor>; MOST_TENSORS] = Default::default();
     let mut slots = tensors.iter_mut();
     op.for_each_tensor(|tensor, _, _| {
@@ -34,8 +34,13 @@ fn merge_axes(op: &mut Op) {
             *slot = Some(tensor);
         }
     });
-    let Some(output) = tensors.iter().flatten().last().map(|tensor| **tensor) else { return };
+    if let Some(output) = tensors.iter().flatten().last().map(|tensor| **tensor) {
+        merge_axes(&mut tensors, &output);
+    }
+}
 
+/// Does the work of [`coalesce`] on any tensors of `output`'s shape. One element is left with no axis.
+pub(super) fn merge_axes(tensors: &mut [Option<&mut Tensor>], output: &Tensor) {
     let order = &output.memory_order()[..output.rank()];
 
     // Each merged axis has a length, and takes its strides from the fastest axis in it.

@@ -2,6 +2,7 @@
 //!
 //! A new member goes last, after `#[since = N]`. One that is missing here fails the build.
 
+use crate::operator::{Operator, ValueType, with_operators};
 use crate::{
     Activation, Binary, Compare, DType, DeviceKind, Distribution, ErrorKind, GemmActivation, MemoryKind, Pairing,
     PoolMode, QuantFormat, Reduce, Unary,
@@ -69,6 +70,13 @@ macro_rules! format_codes {
 }
 gral_kernels::quant_formats!(format_codes);
 
+macro_rules! operator_codes {
+    ($($(#[doc = $doc:literal])* $variant:ident $name:tt $more:tt $domain:expr $(=> $result:ident)?;)*) => {
+        code!(Operator "operator" [$(#[since = 2] $variant)*]);
+    };
+}
+with_operators!(operator_codes);
+
 /// Lists the enums in the order of the C header. One without members here has them from its table above.
 macro_rules! codes {
     ($($type:ident $($name:literal [$($members:tt)*])?;)*) => {
@@ -103,6 +111,10 @@ codes! {
     GemmActivation "gemm_activation" [
         #[since = 2] Identity #[since = 2] Relu #[since = 2] Gelu #[since = 2] GeluTanh #[since = 2] Silu
     ];
+    ValueType "value_type" [
+        #[since = 2] Bool #[since = 2] F32 #[since = 2] U8 #[since = 2] U32 #[since = 2] I32 #[since = 2] I64
+    ];
+    Operator;
 }
 
 /// An [`Activation`] without its parameter.

@@ -6,6 +6,8 @@ pub(crate) mod cpu;
 pub(crate) mod cuda;
 #[cfg(any(feature = "cuda", feature = "rocm"))]
 mod cuda_like;
+#[cfg(any(feature = "cpu", feature = "gpu-kernels"))]
+mod formulas;
 #[cfg(feature = "gpu-kernels")]
 mod gpu;
 #[cfg(feature = "opencl")]

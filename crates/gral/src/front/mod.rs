@@ -2,6 +2,7 @@
 
 pub(crate) mod current;
 pub(crate) mod device;
+pub mod expr;
 pub(crate) mod fault;
 pub(crate) mod memory;
 pub(crate) mod ops;

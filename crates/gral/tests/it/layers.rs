@@ -10,7 +10,7 @@ pub fn tests() -> Vec<Test> {
 }
 
 /// The files of `src` that everything may use.
-const BASE: [&str; 6] = ["dtype.rs", "error.rs", "format", "function.rs", "host", "properties.rs"];
+const BASE: [&str; 7] = ["dtype.rs", "error.rs", "format", "function.rs", "host", "operator.rs", "properties.rs"];
 
 fn files(path: &Path) -> Outcome<Vec<PathBuf>> {
     if !path.is_dir() {

@@ -48,9 +48,7 @@ macro_rules! ops {
             pub fn for_each_tensor<'a>(&'a mut self, mut visit: impl FnMut(&'a mut Tensor, Access, Form)) {
                 match self {
                     $(Self::$variant(op) => {$($(
-                        if let Some(tensor) = op.$field.tensor() {
-                            visit(tensor, Access::$access, Form::$form);
-                        }
+                        Tensors::each(&mut op.$field, Access::$access, |it, access| visit(it, access, Form::$form));
                     )?)*})*
                 }
             }
@@ -123,11 +121,13 @@ macro_rules! ops {
 
 mod attention;
 mod experts;
+mod expression;
 mod gemm;
 mod parts;
 mod table;
 mod traits;
 
+pub use expression::{Expression, Instruction};
 pub use parts::*;
 pub use table::*;
 use traits::Class;

@@ -8,8 +8,8 @@
 
 use std::fmt::Debug;
 
-use super::traits::{Class, Product, Slot, Traits, bytes, unread};
-use super::{Axis, Convolution, Positions, Rotation, Weights, Window};
+use super::traits::{Class, Product, Tensors, Traits, bytes, unread};
+use super::{Axis, Convolution, Expression, Positions, Rotation, Weights, Window};
 use crate::backend::version::{Versioned, versioned_fields};
 use crate::backend::{Access, Form, Input, Tensor};
 use crate::{Activation, Binary, Compare, Distribution, GemmActivation, PoolMode, Reduce, Scalar, Unary};
@@ -864,5 +864,12 @@ ops! {
         y: Tensor => Write Rows,
         /// One f32 for each row. It is NaN for a row with a NaN.
         scales: Tensor => Write Contiguous,
+    }
+
+    /// A fused elementwise expression.
+    #[since = 2]
+    Fused(FusedOp) "fused" {
+        /// What is computed. [`Expression::accesses`] says which of its tensors are read, and which written.
+        expression: Expression => Update Any,
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use super::Positions;
-use crate::backend::{Input, Tensor};
+use crate::backend::{Access, Input, Tensor};
 
 /// How an op is brought to a backend.
 #[derive(Clone, Copy, PartialEq)]
@@ -72,6 +72,21 @@ pub(super) fn bytes(tensor: &Tensor) -> f64 {
 /// The bytes of an output that are not read, since their factor is 0.
 pub(super) fn unread(beta: f32, output: &Tensor) -> f64 {
     if beta == 0.0 { bytes(output) } else { 0.0 }
+}
+
+/// A field that holds any number of tensors.
+pub(super) trait Tensors {
+    /// Each has the `access` of the field's entry, unless the field knows better.
+    fn each<'a>(&'a mut self, access: Access, visit: impl FnMut(&'a mut Tensor, Access));
+}
+
+impl<T: Slot> Tensors for T {
+    #[inline(always)]
+    fn each<'a>(&'a mut self, access: Access, mut visit: impl FnMut(&'a mut Tensor, Access)) {
+        if let Some(tensor) = self.tensor() {
+            visit(tensor, access);
+        }
+    }
 }
 
 /// A field that may hold a tensor.

@@ -11,6 +11,7 @@ mod attention;
 mod dnn;
 mod elementwise;
 mod functions;
+mod fused;
 mod gemm;
 mod host;
 mod index;

@@ -6,17 +6,8 @@ use super::span::Span;
 use super::threads;
 use super::tile::{Room, TILE, pieces};
 use crate::backend::RandomOp;
+use crate::backends::formulas::random::philox;
 use crate::{DType, Distribution};
-
-fn philox(mut counter: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {
-    for _ in 0..10 {
-        let (low_0, high_0) = counter[0].carrying_mul(0xd251_1f53, 0);
-        let (low_2, high_2) = counter[2].carrying_mul(0xcd9e_8d57, 0);
-        counter = [high_2 ^ counter[1] ^ key[0], low_2, high_0 ^ counter[3] ^ key[1], low_0];
-        key = [key[0].wrapping_add(0x9e37_79b9), key[1].wrapping_add(0xbb67_ae85)];
-    }
-    counter
-}
 
 /// A word's top bits, as a fraction of 1.
 fn fraction(word: u32, bits: u32) -> f32 {
@@ -64,7 +55,7 @@ mod tests {
     /// The known answers that Random123 publishes.
     #[test]
     fn philox_gives_the_published_answers() {
-        assert_eq!(super::philox([0; 4], [0; 2]), [0x6627_e8d5, 0xe169_c58d, 0xbc57_ac4c, 0x9b00_dbd8]);
-        assert_eq!(super::philox([!0; 4], [!0; 2]), [0x408f_276d, 0x41c8_3b0e, 0xa20b_c7c6, 0x6d54_51fd]);
+        assert_eq!(super::philox::<u32>([0; 4], [0; 2]), [0x6627_e8d5, 0xe169_c58d, 0xbc57_ac4c, 0x9b00_dbd8]);
+        assert_eq!(super::philox::<u32>([!0; 4], [!0; 2]), [0x408f_276d, 0x41c8_3b0e, 0xa20b_c7c6, 0x6d54_51fd]);
     }
 }

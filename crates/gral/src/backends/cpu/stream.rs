@@ -100,6 +100,7 @@ unsafe impl Kernels for CpuStream {
                 Op::Axpby(op) => elementwise::axpby(op),
                 Op::Activation(op) => elementwise::activation(op),
                 Op::ActivationBackward(op) => elementwise::activation_backward(op),
+                Op::Fused(op) => super::fused::fused(op, call)?,
                 Op::Random(op) => random::random(op),
                 Op::Reduce(op) => reduce::reduce(op, call)?,
                 Op::Softmax(op) => softmax::softmax(op, call)?,

@@ -293,10 +293,14 @@ impl<'a> Tiling<'a> {
         }
     }
 
+    /// How many tiles there are.
+    pub(super) fn tiles(&self) -> usize {
+        self.shape.iter().enumerate().map(|(axis, len)| len.div_ceil(self.extent(axis))).product()
+    }
+
     /// Shares the tiles' numbers among the threads, where an element costs `cost` times a simple one.
     pub(super) fn for_ranges(&self, cost: usize, body: &(dyn Fn(Range<usize>) + Sync)) {
-        let tiles = self.shape.iter().enumerate().map(|(axis, len)| len.div_ceil(self.extent(axis))).product();
-        threads::for_ranges(tiles, self.tile_len() * cost, body);
+        threads::for_ranges(self.tiles(), self.tile_len() * cost, body);
     }
 
     /// A tensor's part of a tile.

@@ -3,7 +3,8 @@
 use super::values::{FlatActivation, FlatInput, FlatScalar, FlatTensor};
 use super::{Wire, c_ops, c_parts};
 use crate::backend::codes::{ActivationKind, with_codes};
-use crate::backend::{CONTRACT_VERSION, MAX_RANK, Memory};
+use crate::backend::{CONTRACT_VERSION, Expression, MAX_RANK, Memory};
+use crate::operator::{Operator, ValueType};
 use crate::*;
 
 /// Such as `gelu_tanh` for `GeluTanh`.
@@ -41,7 +42,7 @@ pub fn ops_header_of(contract: u32) -> String {
         ($($type:ty)*) => { vec![$(<$type>::c_definition(contract)),*] };
     }
     let arrays = [<[usize; 2]>::c_definition(contract), <[usize; MAX_RANK]>::c_definition(contract)];
-    let values = definitions!(Memory FlatTensor FlatScalar FlatInput FlatActivation);
+    let values = definitions!(Memory FlatTensor FlatScalar FlatInput FlatActivation Expression);
     let mut types = [with_codes!(definitions), arrays.into(), values, c_parts(contract)].concat();
     types.retain(|definition| !definition.is_empty());
     let (types, ops) = (types.join("\n"), c_ops(contract).join("\n"));

@@ -3,6 +3,7 @@
 //! An op's struct has the fields of contract version 1, then those that version 2 added, and so on. What a version adds
 //! to a nested struct goes there too, so no field ever moves. A plugin gets the struct up to its own version.
 
+mod expression;
 mod header;
 mod values;
 
@@ -15,7 +16,7 @@ use crate::{
 };
 
 /// Room for the largest op.
-const MOST_WORDS: usize = 320;
+const MOST_WORDS: usize = HEADER_WORDS + Expression::WORDS;
 
 /// The words of `gral_op`: its size in bytes, and its kind.
 const HEADER_WORDS: usize = 2;

@@ -299,6 +299,7 @@ fn is_newer(mut op: Op) -> bool {
     let mut is_newer = match &op {
         Op::Attention(op) => has_options(op),
         Op::AppendAttention(op) => has_options(&op.attention()) || op.weight_q.is_some() || op.v_in_k,
+        Op::Fused(_) => true,
         _ => false,
     };
     op.for_each_tensor(|tensor, _, _| is_newer |= tensor.dtype.is_storage());

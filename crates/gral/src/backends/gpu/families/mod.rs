@@ -48,6 +48,7 @@ pub(super) fn dispatch<V: Visitor>(op: &Op, visitor: V) -> Option<V::Output> {
         Op::Fill(op) if Convert::takes(op.y.dtype, op.y.dtype) => visitor.visit(&Convert::fill(op)),
         Op::Fill(op) => visitor.visit(&IntegerMap::fill(op)),
         Op::DequantizeFp8(op) => visitor.visit(&Convert::dequantize_fp8(op)),
+        Op::Fused(_) => return None,
         Op::Random(op) => visitor.visit(op),
         Op::Reduce(op) => visitor.visit(&reduce::Pass::of(op)),
         Op::Softmax(op) => visitor.visit(op),

@@ -248,6 +248,60 @@ def embedding_backward(tokens: int, vocabulary: int, width: int) -> Peers:
     return {"PyTorch, with atomics": work}
 
 
+def eager_and_compiled(inputs: Callable[[], list[Tensor]], call: Callable[..., Any]) -> Peers:
+    return {
+        "PyTorch": lambda: Work(inputs, call),
+        "PyTorch, compiled": lambda: Work(inputs, torch.compile(call, dynamic=False)),
+    }
+
+
+def mixed_norm(rows: int, width: int, centered: int) -> Peers:
+    def call(x: Tensor, residual: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+        total = x.float() + residual
+        y = F.layer_norm(total, (width,), weight, bias) if centered else F.rms_norm(total, (width,), weight)
+        return y.to(x.dtype), total.to(x.dtype)
+
+    def inputs() -> list[Tensor]:
+        return randoms((rows, width), (rows, width)) + randoms((width,), (width,), dtype=torch.float32)
+
+    return eager_and_compiled(inputs, call)
+
+
+def norm_backward(rows: int, width: int, centered: int, adds: int) -> Peers:
+    def call(x: Tensor, dy: Tensor, residual: Tensor, weight: Tensor, means: Tensor, scales: Tensor) -> Any:
+        if centered:
+            dx, *rest = torch.ops.aten.native_layer_norm_backward(dy, x, [width], means, scales, weight, weight, [True] * 3)
+        else:
+            dx, *rest = torch.ops.aten._fused_rms_norm_backward(dy, x, [width], scales, weight, [True] * 2)
+        return dx + residual if adds else dx, rest
+
+    # PyTorch's kernels want the weight in the type of x.
+    def inputs() -> list[Tensor]:
+        return randoms(*[(rows, width)] * 3, (width,)) + randoms((rows, 1), (rows, 1), dtype=torch.float32)
+
+    return eager_and_compiled(inputs, call)
+
+
+def softmax_backward(rows: int, length: int) -> Peers:
+    def call(y: Tensor, dy: Tensor) -> Tensor:
+        return torch.ops.aten._softmax_backward_data(dy, y, 1, y.dtype)
+
+    return eager_and_compiled(partial(randoms, (rows, length), (rows, length)), call)
+
+
+def cross_entropy(rows: int, classes: int, stride: int) -> Peers:
+    def call(padded: Tensor, targets: Tensor, dloss: Tensor) -> tuple[Tensor, Tensor]:
+        logarithms = padded[:, :classes].float().log_softmax(1)
+        is_target = torch.arange(classes, device="cuda") == targets
+        return -logarithms.gather(1, targets), (dloss * (logarithms.exp() - is_target.float())).to(padded.dtype)
+
+    def inputs() -> list[Tensor]:
+        targets = torch.randint(classes, (rows, 1), device="cuda")
+        return [*randoms((rows, stride)), targets, *randoms((rows, 1), dtype=torch.float32)]
+
+    return eager_and_compiled(inputs, call)
+
+
 KINDS: dict[str, Callable[..., Peers]] = {
     "attention": attention,
     "attention_paged": attention_paged,
@@ -261,6 +315,10 @@ KINDS: dict[str, Callable[..., Peers]] = {
     "fp8": fp8,
     "conv": conv,
     "embedding_backward": embedding_backward,
+    "mixed_norm": mixed_norm,
+    "norm_backward": norm_backward,
+    "softmax_backward": softmax_backward,
+    "cross_entropy": cross_entropy,
 }
 
 

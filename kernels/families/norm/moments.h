@@ -4,7 +4,7 @@
 // that constant, and comes out as exactly the bias.
 
 #include "params.h"
-#include "tile.h"
+#include "retyped.h"
 
 GRAL_FN Moments merge(Moments moments, Moments more) {
     float gap = more.mean - moments.mean;
@@ -48,12 +48,18 @@ GRAL_FN Moments merge_team(Moments own, float len, u32 centered, Part part, GRAL
     return all;
 }
 
+#ifdef MIXED
+#define BEFORE_TYPE op.before_type
+#else
+#define BEFORE_TYPE part.type
+#endif
+
 // The smaller of a row's first two values, since an outlier would take the precision of all that is measured from it.
 GRAL_FN float pivot_of(const GRAL_GLOBAL u8* x, const GRAL_GLOBAL u8* before, Norm op, Part part, u64 len) {
     float values[2];
     GRAL_UNROLL for (u32 i = 0; i < 2; i++) {
         values[i] = gral_load(x, part.slice * op.x_stride + (len > 1 ? i : 0), part.type);
-        if (before) values[i] += gral_load(before, part.slice * op.before_stride + (len > 1 ? i : 0), part.type);
+        if (before) values[i] += gral_load(before, part.slice * op.before_stride + (len > 1 ? i : 0), BEFORE_TYPE);
     }
     return fabsf(values[1]) < fabsf(values[0]) ? values[1] : values[0];
 }

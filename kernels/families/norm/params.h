@@ -1,4 +1,4 @@
-// RMS and layer norm.
+// RMS and layer norm, and their gradients.
 
 #include "tile_params.h"
 
@@ -9,6 +9,8 @@ typedef struct {
     u32 centered;
     Phase phase;
     u32 unused;
+    // `retyped.h` says which forms heed these.
+    gral_float_type before_type, after_type, weight_type, bias_type, sum_type, y_type;
 } Norm;
 
 // Of some of a row's values. `mean` is measured from the row's pivot, and `squares` are the distances from the mean, so
@@ -22,3 +24,14 @@ typedef struct {
     Moments moments;
     float pivot;
 } Segment;
+
+typedef struct {
+    // Elements from one row to the next.
+    u64 x_stride, dy_stride, residual_stride, dx_stride;
+    gral_float_type dy_type, weight_type;
+} NormGradient;
+
+// Over some of a row: the sum of dy times the weight, and of that times the normalized x.
+typedef struct {
+    float plain, projected;
+} RowSums;

@@ -6,7 +6,7 @@
 #include "moments.h"
 
 // Where there are registers to spare, the weight is read beside the row. OpenCL sets no bound on registers.
-#if ONE_TILE && VALUES <= 16 && !defined(RESIDENT) && !defined(GRAL_OPENCL)
+#if ONE_TILE && VALUES <= 16 && !defined(RESIDENT) && !defined(MIXED) && !defined(GRAL_OPENCL)
 #define EARLY_WEIGHT
 #endif
 
@@ -17,7 +17,7 @@ GRAL_FN void load_sum(const GRAL_GLOBAL u8* x, const GRAL_GLOBAL u8* before, Nor
     Raw raw = fetch_hinted(x, part.slice * op.x_stride, part, tile, evicts_last);
     if (before) {
         float more[VALUES];
-        decode(fetch_hinted(before, part.slice * op.before_stride, part, tile, evicts_last), part, more);
+        load_hinted_as(before, part.slice * op.before_stride, part, tile, op.before_type, evicts_last, more);
         decode(raw, part, values);
         GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) values[i] += more[i];
     } else {
@@ -25,10 +25,11 @@ GRAL_FN void load_sum(const GRAL_GLOBAL u8* x, const GRAL_GLOBAL u8* before, Nor
     }
 }
 
-#define COMBINE(raw, operator)                                                     \
+// `load` fills `others`.
+#define COMBINE(load, operator)                                                    \
     {                                                                              \
         float others[VALUES];                                                      \
-        decode(raw, part, others);                                                 \
+        load;                                                                      \
         GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) values[i] operator others[i]; \
     }
 
@@ -84,16 +85,16 @@ TILE_KERNEL(normalize_rows)(GRAL_BUFFER(u8, y), GRAL_BUFFER(u8, sum), GRAL_BUFFE
     }
     GRAL_NO_UNROLL for (;;) {
         Tile tile = tile_at(part, start);
-        if (sum) put(sum, part.slice * op.sum_stride, part, tile, encode(values, part));
+        if (sum) store_as(sum, part.slice * op.sum_stride, part, tile, op.sum_type, values);
         GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) values[i] = fmaf(values[i] - mean, scale, shift);
 #ifdef EARLY_WEIGHT
-        COMBINE(weights, *=)
+        COMBINE(decode(weights, part, others), *=)
 #else
-        COMBINE(fetch(weight, 0, part, tile), *=)
+        COMBINE(load_as(weight, 0, part, tile, op.weight_type, others), *=)
 #endif
-        if (bias) COMBINE(fetch(bias, 0, part, tile), +=)
-        if (after) COMBINE(fetch(after, part.slice * op.after_stride, part, tile), +=)
-        put(y, part.slice * op.y_stride, part, tile, encode(values, part));
+        if (bias) COMBINE(load_as(bias, 0, part, tile, op.bias_type, others), +=)
+        if (after) COMBINE(load_as(after, part.slice * op.after_stride, part, tile, op.after_type, others), +=)
+        store_as(y, part.slice * op.y_stride, part, tile, op.y_type, values);
         if (start == 0) break;
         start -= tile_len(part);
         load_sum(x, before, op, part, tile_at(part, start), values);

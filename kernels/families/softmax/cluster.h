@@ -8,6 +8,7 @@ template <bool LOG> struct softmax_of_rows {
     Softmax op;
     float base, closing;
 
+    __device__ void open_row(u64) const {}
     __device__ ExpSum nothing() const { return {-GRAL_INFINITY, 0.0f}; }
     __device__ ExpSum join(ExpSum a, ExpSum b) const { return merge(a, b, op); }
     __device__ ExpSum merge_warp(ExpSum own) const {
@@ -30,12 +31,13 @@ template <bool LOG> struct softmax_of_rows {
         closing = closing_of(sum, LOG);
     }
     __device__ float finish(float value) const { return normalized(value * op.sign, base, closing, op, LOG); }
+    __device__ void close_row(u64, Part, u8*) const {}
 };
 
 TILE_KERNEL(softmax_cluster)(u8* y, const u8* x, Softmax op, Slices slices) {
     GRAL_START();
     GRAL_DYNAMIC_SHARED(u8, staged);
     const Part segment = find_part(slices);
-    if (op.log) cluster_rows(y, x, staged, segment, slices, softmax_of_rows<true>{op});
-    else cluster_rows(y, x, staged, segment, slices, softmax_of_rows<false>{op});
+    if (op.log) cluster_rows(y, slices.len, x, slices.len, staged, segment, slices, softmax_of_rows<true>{op});
+    else cluster_rows(y, slices.len, x, slices.len, staged, segment, slices, softmax_of_rows<false>{op});
 }

@@ -12,6 +12,9 @@
 
 GRAL_FN void cluster_barrier() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
+// Keeps the compiler from moving accesses to memory past it.
+GRAL_FN void keep_order() { asm volatile("" ::: "memory"); }
+
 // Memory would idle while a row is measured, which takes about as long as fetching a sixth of the next one. Its lines
 // have the eviction hint of `load_chunk_hinted`.
 GRAL_FN void prefetch_start(const u8* segment, Part part) {
@@ -62,7 +65,7 @@ GRAL_FN void load_values(const u8* first, u32 count, float* values) {
 
 // A thread's share of a row: chunks in shared memory, and perhaps an element of the unaligned head or tail.
 struct held_values {
-    const u8* staged;
+    u8* staged;
     Part part;
     float unaligned;
 
@@ -77,6 +80,22 @@ struct held_values {
         });
         if (has_unaligned(part)) take(unaligned, 0);
         return taken;
+    }
+
+    // Whether the row's element `index` is this thread's. If so it goes to `old`, and `value` takes its place.
+    __device__ bool exchange(u64 index, float value, float* old) {
+        if (has_unaligned(part) && unaligned_in_slice(part) == index) {
+            *old = unaligned;
+            unaligned = value;
+            return true;
+        }
+        const u32 at = (u32)(index - part.begin), chunk = at / LANES;
+        const u32 holder = (chunk / (GRAL_WARP * BLOCK) * GRAL_WARP + chunk % GRAL_WARP) & (part.width - 1);
+        if (index - part.begin >= part.len || holder != part.lane) return false;
+        *old = gral_load(staged, at, TYPE);
+        gral_store(staged, at, TYPE, value);
+        keep_order();
+        return true;
     }
 };
 
@@ -96,7 +115,10 @@ GRAL_FN Stats merge_cluster(const Op& op, Stats stats, Part part, u32 segments, 
     return op.merge_warp(stats);
 }
 
-template <typename Op> GRAL_FN void cluster_rows(u8* y, const u8* x, u8* staged, Part segment, Slices slices, Op op) {
+// The strides are in elements, and a group's size is a power of two.
+template <typename Op>
+GRAL_FN void cluster_rows(u8* y, u64 y_stride, const u8* x, u64 x_stride, u8* staged, Part segment, Slices slices,
+                          Op op) {
     // Rows take them in turn: a group may post for the next row while another still reads for this one.
     __shared__ decltype(op.nothing()) inboxes[2][CLUSTER_GROUPS * MOST_WARPS];
     const u32 step = gral_groups() / slices.segments;
@@ -104,14 +126,14 @@ template <typename Op> GRAL_FN void cluster_rows(u8* y, const u8* x, u8* staged,
     auto part_of = [&](u64 row) {
         Part part = segment;
         part.len = row < slices.count ? (u32)part.len : 0;
-        return trim_to_chunks(part, x, row * slices.len);
+        return trim_to_chunks(part, x, row * x_stride);
     };
     auto fetch_unaligned = [&](u64 row, Part part) {
-        const u64 at = row * slices.len + unaligned_in_slice(part);
+        const u64 at = row * x_stride + unaligned_in_slice(part);
         return has_unaligned(part) ? (u32)gral_load_bits(x, at, GRAL_SIZE(TYPE)) : 0;
     };
     Part part = part_of(segment.slice);
-    const u8* from = x + (segment.slice * slices.len + part.begin) * GRAL_SIZE(TYPE);
+    const u8* from = x + (segment.slice * x_stride + part.begin) * GRAL_SIZE(TYPE);
     for_chunks(part, 0, chunks_of(part),
                [&](u32 chunk, u32) { copy_chunk_async(staged + 16 * chunk, from + 16 * chunk); });
     u32 unaligned_bits = fetch_unaligned(segment.slice, part), turn = 0;
@@ -119,18 +141,19 @@ template <typename Op> GRAL_FN void cluster_rows(u8* y, const u8* x, u8* staged,
     cluster_barrier();
 
     for (u64 row = segment.slice; row < slices.count; row += step, turn ^= 1) {
+        op.open_row(row);
         await_copies();
         if (slices.evicts_last && row + step < slices.count) {
-            prefetch_start(x + ((row + step) * slices.len + part.begin) * GRAL_SIZE(TYPE), part);
+            prefetch_start(x + ((row + step) * x_stride + part.begin) * GRAL_SIZE(TYPE), part);
         }
-        const held_values held = {staged, part, gral_decode(unaligned_bits, TYPE)};
+        held_values held = {staged, part, gral_decode(unaligned_bits, TYPE)};
         op.conclude(merge_cluster(op, op.measure(held), part, slices.segments, inboxes[turn]));
 
         const Part next = part_of(row + step);
         const u32 chunks = chunks_of(part), next_chunks = chunks_of(next);
         const u32 in_both = row + step < slices.count ? GRAL_MIN(chunks, next_chunks) : chunks;
-        u8* to = y + (row * slices.len + part.begin) * GRAL_SIZE(TYPE);
-        from = x + ((row + step) * slices.len + next.begin) * GRAL_SIZE(TYPE);
+        u8* to = y + (row * y_stride + part.begin) * GRAL_SIZE(TYPE);
+        from = x + ((row + step) * x_stride + next.begin) * GRAL_SIZE(TYPE);
         unaligned_bits = fetch_unaligned(row + step, next);
         for_chunks(part, in_both, GRAL_MAX(chunks, next_chunks), [&](u32 first, u32 count) INLINED {
             const bool is_held = count > 1 || first < chunks;
@@ -144,7 +167,8 @@ template <typename Op> GRAL_FN void cluster_rows(u8* y, const u8* x, u8* staged,
             FOR_EACH_HELD values[i] = op.finish(values[i]);
             FOR_EACH_CHUNK gral_store_chunk(to + 16 * first, i * GRAL_WARP, gral_pack(values + i * LANES, TYPE));
         });
-        if (has_unaligned(part)) store_unaligned(y, row * slices.len, part, op.finish(held.unaligned));
+        if (has_unaligned(part)) store_unaligned(y, row * y_stride, part, op.finish(held.unaligned));
+        op.close_row(row, part, y + row * y_stride * GRAL_SIZE(TYPE));
         part = next;
     }
 }

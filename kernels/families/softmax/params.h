@@ -1,4 +1,4 @@
-// Softmax and its logarithm.
+// Softmax, its logarithm, and cross-entropy.
 
 #include "tile_params.h"
 
@@ -10,6 +10,8 @@ typedef struct {
     float sign, magnitude;
     u32 log;
     Phase phase;
+    // Only the forms without TYPE write another type than they read.
+    gral_float_type y_type;
 } Softmax;
 
 // The sum of e^(magnitude * (value - top)) over some values, whose greatest is `top`. For the logarithm, `total` leaves
@@ -17,3 +19,17 @@ typedef struct {
 typedef struct {
     float top, total;
 } ExpSum;
+
+typedef struct {
+    // Elements from one row to the next.
+    u64 logits_stride, dlogits_stride;
+    i64 ignore;
+    u32 ignores;
+    gral_type target_type;
+} CrossEntropy;
+
+// Of some of a row's logits: the sum over all but the target's, and that one if it is among them, or else 0.
+typedef struct {
+    ExpSum others;
+    float target;
+} Logits;

@@ -3,43 +3,8 @@
 // A team goes through its part once for the maximum and the sum, and back again to write. The last tile stays in
 // registers, so a part of one tile is read once, and the way back meets first what the cache is likeliest to hold.
 
-#include "exp_sum.h"
-#include "tile.h"
-
-DEFINE_PART_REDUCE(part_max, float, fmaxf)
-
-GRAL_FN void load_signed(const GRAL_GLOBAL u8* x, Part part, Tile tile, Softmax op, float* values) {
-    // With 16-bit floats the arithmetic bounds it, and the choice costs more than it gains.
-    decode(fetch_hinted(x, part.origin, part, tile, LANES == 4 && part.evicts_last), part, values);
-    // Most tiles of a long slice need neither the sign nor padding, which are a quarter of the arithmetic.
-    if (!ONE_TILE && LANES == 8 && op.sign == 1 && is_live(tile, VALUES - 1)) return;
-    GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) values[i] = is_live(tile, i) ? values[i] * op.sign : -GRAL_INFINITY;
-}
-
-GRAL_FN ExpSum add_tile(ExpSum sum, const float* values, Softmax op) {
-    float top = sum.top, powers[VALUES];
-    GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) top = fmaxf(top, values[i]);
-    float base = base_of(top), earlier = sum.total * power_of(sum.top, base, op);
-    if (op.log) {
-        float ties = -1;
-        earlier += power_below(sum.top, top, op, &ties);
-        GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) powers[i] = power_below(values[i], top, op, &ties);
-        sum.total = earlier + sum_of(powers) + ties;
-    } else {
-        GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) powers[i] = power_of(values[i], base, op);
-        sum.total = earlier + sum_of(powers);
-    }
-    sum.top = top;
-    return sum;
-}
-
-GRAL_FN ExpSum merge_team(ExpSum own, Softmax op, Part part, GRAL_LOCAL u64* scratch) {
-    float top = part_max(own.top, part, scratch), total = own.total * power_of(own.top, base_of(top), op), ties = 0;
-    if (op.log) total += power_below(own.top, top, op, &ties);
-    ExpSum all = {top, part_sum(total, part, scratch)};
-    if (op.log) all.total += part_sum(ties, part, scratch) - 1;
-    return all;
-}
+#include "retyped.h"
+#include "tile_sums.h"
 
 // `is_log` is a constant: with a branch on it, the kernels would not fit their registers.
 GRAL_FN void softmax_part(GRAL_GLOBAL u8* y, const GRAL_GLOBAL u8* x, GRAL_GLOBAL ExpSum* segments, Softmax op,
@@ -74,7 +39,7 @@ GRAL_FN void softmax_part(GRAL_GLOBAL u8* y, const GRAL_GLOBAL u8* x, GRAL_GLOBA
     if (has_unaligned(part)) store_unaligned(y, part.origin, part, normalized(unaligned.top, base, closing, op, is_log));
     GRAL_NO_UNROLL for (;;) {
         GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) values[i] = normalized(values[i], base, closing, op, is_log);
-        put(y, part.origin, part, tile_at(part, start), encode(values, part));
+        store_as(y, part.origin, part, tile_at(part, start), op.y_type, values);
         if (start == 0) break;
         start -= tile_len(part);
         load_signed(x, part, tile_at(part, start), op, values);

@@ -262,6 +262,18 @@ impl Draw {
         spec.input(key, dtype, shape, data)
     }
 
+    /// Sometimes gives some of the named tensors, of those that `spec` has as floats, float types of their own.
+    pub fn maybe_retyped(&mut self, mut spec: Spec, keys: &[&str]) -> Spec {
+        let mixes = self.one_in(4);
+        for key in keys {
+            let is_float = spec.operands().any(|operand| operand.key == *key && operand.dtype.is_float());
+            if mixes && is_float && !self.one_in(3) {
+                spec = spec.retyped(key, self.float());
+            }
+        }
+        spec
+    }
+
     /// Sometimes has `output` overwrite one of `inputs` that has its type and shape.
     pub fn maybe_in_place(&mut self, spec: Spec, output: &str, inputs: &[&str]) -> Spec {
         let (key, written) = (self.pick(inputs), spec.operand(output));

@@ -167,6 +167,13 @@ impl Spec {
         self.input(key, dtype, &shape, data)
     }
 
+    /// Changes a tensor's type.
+    pub fn retyped(mut self, key: &str, dtype: DType) -> Self {
+        let operands = self.inputs.iter_mut().map(|(operand, _)| operand).chain(&mut self.outputs);
+        operands.filter(|operand| operand.key == key).for_each(|operand| operand.dtype = dtype);
+        self.tag(format!("{key}_{dtype}"))
+    }
+
     /// Lays out the named tensors.
     pub fn lay(self, keys: &[&str], layout: Layout) -> Self {
         if layout == Layout::Dense {

@@ -9,7 +9,9 @@ pub(crate) mod conv;
 pub(crate) mod copy;
 pub(crate) mod experts;
 pub(crate) mod gemm;
+pub(crate) mod gradients;
 pub(crate) mod index;
+pub(crate) mod loss;
 pub(crate) mod norm;
 pub(crate) mod pool;
 pub(crate) mod quant;
@@ -55,6 +57,8 @@ fn all() -> impl Iterator<Item = &'static Op> + Clone {
         reduce::OPS,
         softmax::OPS,
         norm::OPS,
+        gradients::OPS,
+        loss::OPS,
         index::OPS,
         rope::OPS,
         attention::OPS,

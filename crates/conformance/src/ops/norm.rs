@@ -7,7 +7,7 @@ use super::{Op, with};
 use crate::generate::data::{Data, NORMAL};
 use crate::generate::draw::Draw;
 use crate::generate::spec::{Layout, Spec};
-use crate::generate::{MANY, nth};
+use crate::generate::{FLOATS, MANY, nth};
 use crate::reference::bounded::{Bounded, ROUNDOFF, SHALLOW, Sum};
 use crate::reference::{Job, Solved};
 use crate::run::Checked;
@@ -109,6 +109,7 @@ pub fn norm(op: &str, dtype: DType, shape: &[usize]) -> Spec {
 
 fn cases(specs: &mut Vec<Spec>) {
     options(specs);
+    mixed_types(specs);
     // A constant row gives exactly the bias, however large the row and small the epsilon.
     for (turn, length) in [3, 7, 100, 384, 577, 1000, 4096, 4099, 20_000, 33_001].into_iter().enumerate() {
         let shape = &[3, length];
@@ -119,6 +120,21 @@ fn cases(specs: &mut Vec<Spec>) {
             let with_residual = spec.clone().input("residual", dtype, shape, Data::Floats(vec![1.7])).tag("residual");
             specs.extend([spec, with_residual.lay_all(nth(&[Layout::Dense, Layout::Offset(1)], turn))]);
         }
+    }
+}
+
+fn mixed_types(specs: &mut Vec<Spec>) {
+    for (turn, length) in [768, 577, 4096, 40_000].into_iter().enumerate() {
+        let (shape, half) = (&[3, length], nth(&[BF16, F16], turn / 2));
+        let summing = norm("layer_norm", half, shape).input("residual", half, shape, NORMAL).output("sum", half, shape);
+        let all = ["weight", "bias", "residual", "sum", "after", "y"].into_iter().enumerate();
+        let every = summing.clone().input("after", half, shape, NORMAL).retyped("x", nth(&FLOATS, turn));
+        let mixed = [
+            summing.retyped("weight", F32).retyped("bias", F32).in_place("sum", "residual"),
+            norm("rms_norm", F32, shape).retyped("y", half),
+            all.fold(every, |spec, (place, key)| spec.retyped(key, nth(&FLOATS, turn + place + place / 3))),
+        ];
+        specs.extend(mixed.map(Spec::ranged));
     }
 }
 
@@ -165,6 +181,7 @@ fn random(draw: &mut Draw, op: &str) -> Spec {
     if op != "rms_norm_add" && draw.one_in(5) {
         spec = spec.input("after", dtype, &shape, NORMAL);
     }
+    let spec = draw.maybe_retyped(spec, &["weight", "bias", "residual", "sum", "after", "y"]);
     let spec = draw.with_special(spec, &["weight", "bias", "after"]);
     let spec = draw.with_extreme(spec, &["x", "residual"]);
     if !spec.outputs.iter().any(|output| output.key == "sum") {

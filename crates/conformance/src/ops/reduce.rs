@@ -115,6 +115,13 @@ fn cases(specs: &mut Vec<Spec>) {
             specs.push(spec.tag(format!("into_{dtype}")));
         }
     }
+    for (turn, shape) in shapes.iter().enumerate() {
+        for (step, (function, _)) in FOLDS[..3].iter().enumerate() {
+            let (from, to) = (nth(&FLOATS, turn + step), nth(&FLOATS, turn + step + 1 + turn % 2));
+            let spec = reduce(function, from, shape, &[1]).output("y", to, &[shape[0], shape[2]]);
+            specs.push(spec.ranged().tag(format!("into_{to}")));
+        }
+    }
     for (turn, axes) in
         [&[0, 1][..], &[2, 3], &[0, 2], &[1, 3], &[0, 3], &[0, 1, 2, 3], &[3, 1]].into_iter().enumerate()
     {
@@ -124,6 +131,7 @@ fn cases(specs: &mut Vec<Spec>) {
         reduce("sum", I32, &[2, 0, 3], &[1]),
         reduce("sum", BF16, &[2, 5000], &[1]).holding("x", Data::Floats(vec![1.0])).tag("of_ones"),
         reduce("mean", F16, &[2, 5000], &[1]).holding("x", Data::Around(1000.0)).tag("whose_sum_overflows"),
+        reduce("sum", I32, &[2, 3], &[1]).output("y", F32, &[2]).refused("floats_of_integers"),
         reduce("max", F32, &[2, 0], &[1]).refused("an_empty_axis"),
         reduce("mean", U32, &[2, 3], &[1]).refused("integers"),
         reduce("sum", F32, &[2, 3], &[1]).param("axes", [1, 1]).refused("a_repeated_axis"),
@@ -151,5 +159,6 @@ fn random(draw: &mut Draw, op: &str) -> Spec {
     axes.iter().for_each(|&axis| shape[axis] = 1);
     let kept = if draw.one_in(4) { shape } else { spec.operand("y").shape };
     let spec = spec.output("y", if finds { draw.index() } else { dtype }, &kept);
+    let spec = draw.maybe_retyped(spec, &["y"]);
     draw.with_extreme(spec, &["x"])
 }

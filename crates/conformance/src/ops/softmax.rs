@@ -38,14 +38,14 @@ pub(super) fn below_the_top(scores: &[Bounded]) -> Vec<Bounded> {
     scores.iter().map(|score| if top == MINUS_INF { *score } else { shifted(score) }.open_if(is_open)).collect()
 }
 
-fn probabilities(gaps: &[Bounded]) -> Vec<Bounded> {
+pub(super) fn probabilities(gaps: &[Bounded]) -> Vec<Bounded> {
     let weights: Vec<_> = gaps.iter().map(|gap| gap.exp()).collect();
     let total = Sum::of(weights.iter().copied()).finish(SHALLOW);
     if total.value == 0.0 { weights } else { weights.iter().map(|&weight| weight / total).collect() }
 }
 
 /// The top's weight, 1, stays out of the sum, so that a result near 0 keeps its relative accuracy.
-fn logarithms(gaps: &[Bounded]) -> Vec<Bounded> {
+pub(super) fn logarithms(gaps: &[Bounded]) -> Vec<Bounded> {
     let Some(top) = gaps.iter().position(|gap| gap.value == 0.0) else { return gaps.to_vec() };
     let others = |(i, &gap): (usize, &Bounded)| if i == top { 0.0.into() } else { gap.loosen(gaps[top].error) };
     let gaps: Vec<Bounded> = gaps.iter().enumerate().map(others).collect();
@@ -83,6 +83,13 @@ pub(super) fn log_softmax(dtype: DType, shape: &[usize], axis: usize) -> Spec {
 
 fn cases(specs: &mut Vec<Spec>) {
     special_slices(specs);
+    for (turn, shape) in
+        [[9, 8, 1], [3, 1024, 1], [2, 40_000, 1], [2, 3, 160], [1, 300, 8], [4, 197, 1]].iter().enumerate()
+    {
+        let (from, to) = (nth(&FLOATS, turn), nth(&FLOATS, turn + 1 + turn / 3));
+        let both = [softmax(from, shape, 1, 1.0), log_softmax(from, shape, 1)];
+        specs.extend(both.map(|spec| spec.output("y", to, shape).ranged().tag(format!("into_{to}"))));
+    }
     // One value is far above the rest of its slice, so its logarithm is all but 0.
     for (turn, shape @ [_, length, inner]) in [
         [9, 3, 1],
@@ -136,5 +143,6 @@ fn random(draw: &mut Draw, op: &str) -> Spec {
         1 => spec.holding("x", Data::Sprinkled(draw.between(1..=3), draw.pick(&[MINUS_INF, -1e4]))),
         _ => draw.with_extreme(spec, &["x"]),
     };
+    let spec = draw.maybe_retyped(spec, &["y"]);
     draw.maybe_in_place(spec, "y", &["x"])
 }

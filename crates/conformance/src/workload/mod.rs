@@ -7,6 +7,7 @@ mod attention;
 mod experts;
 mod lists;
 mod models;
+mod training;
 mod window;
 
 use std::collections::BTreeMap;

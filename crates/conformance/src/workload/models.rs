@@ -2,7 +2,7 @@
 
 use gral::DType::{BF16, F8E4M3, F16, F32, I64};
 
-use super::{Sampling, Workload, attention, experts};
+use super::{Sampling, Workload, attention, experts, training};
 use crate::generate::data::{Data, NORMAL};
 use crate::generate::spec::{Layout, Spec};
 use crate::ops::{self, gemm, index, quant};
@@ -83,6 +83,10 @@ pub fn all(shrink: usize) -> Vec<Workload> {
         family("fp8", FP8, [2, shrink], fp8),
         family("conv", CONV, [1, shrink], conv),
         family("embedding_backward", EMBEDDING_BACKWARD, [2, shrink], embedding_backward),
+        family("mixed_norm", training::NORM, [1, shrink], training::mixed_norm),
+        family("norm_backward", training::NORM_BACKWARD, [1, shrink], training::norm_backward),
+        family("softmax_backward", training::SOFTMAX_BACKWARD, [1, shrink], training::softmax_backward),
+        family("cross_entropy", training::CROSS_ENTROPY, [1, shrink], training::cross_entropy),
     ];
     families.into_iter().flatten().collect()
 }

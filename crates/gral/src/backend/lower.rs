@@ -30,6 +30,9 @@ pub(super) unsafe fn lower(op: &Op, call: &Call<'_>) -> Result<Outcome> {
             vec![on_bytes(FillOp { value: (value.to_bits(y.dtype) as u8).into(), y: *y }.into())]
         }
         Op::Conv(op) if op.bias.is_some() || op.residual.is_some() || op.relu => conv(op, call)?,
+        Op::Reduce(op) if op.mixed => in_f32(ReduceOp { mixed: false, ..*op }.into(), call)?,
+        Op::Softmax(op) if op.mixed => in_f32(SoftmaxOp { mixed: false, ..*op }.into(), call)?,
+        Op::Norm(op) if op.mixed => in_f32(NormOp { mixed: false, ..*op }.into(), call)?,
         _ => return Ok(Outcome::Declined),
     };
     for mut step in steps {
@@ -61,6 +64,21 @@ fn converted(x: Tensor, dtype: DType, call: &Call<'_>, steps: &mut Vec<Op>) -> R
     let y = call.scratch_tensor(dtype, x.shape())?;
     steps.push(CopyOp { x, y }.into());
     Ok(y)
+}
+
+/// An op on floats, with f32 copies in place of its 16-bit tensors. It updates none of them.
+fn in_f32(mut op: Op, call: &Call<'_>) -> Result<Vec<Op>> {
+    let (mut narrow, mut steps, mut casts) = (Vec::new(), Vec::new(), Vec::new());
+    op.for_each_tensor(|tensor, access, _| narrow.extend((tensor.dtype != DType::F32).then_some((tensor, access))));
+    for (tensor, access) in narrow {
+        let wide = call.scratch_tensor(DType::F32, tensor.shape())?;
+        match access {
+            Access::Read => steps.push(CopyOp { x: *tensor, y: wide }.into()),
+            _ => casts.push(CopyOp { x: wide, y: *tensor }.into()),
+        }
+        *tensor = wide;
+    }
+    Ok([steps, vec![op], casts].concat())
 }
 
 fn gemv(op: &GemvOp, call: &Call<'_>) -> Result<Vec<Op>> {
@@ -211,6 +229,6 @@ impl NormOp {
     /// A norm with none of the optional tensors.
     pub(crate) fn plain(centered: bool, eps: f32, x: Tensor, weight: Tensor, y: Tensor) -> Self {
         let (before, after, bias, sum, means, scales) = (None, None, None, None, None, None);
-        Self { centered, eps, x, before, after, weight, bias, sum, means, scales, y }
+        Self { centered, eps, x, before, after, weight, bias, sum, means, scales, y, mixed: false }
     }
 }

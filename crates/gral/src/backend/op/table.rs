@@ -179,6 +179,9 @@ ops! {
         x: Tensor => Read Contiguous,
         /// `[outer, inner]`: of `x`'s type, or for an index, of an index type that can hold it.
         y: Tensor => Write Contiguous,
+        /// Whether `x` and `y` have different float types after all. If declined, it is offered again in f32.
+        #[since = 2]
+        mixed: bool,
     } + traits {
         fn function(&self) -> Option<&dyn Debug> { Some(&self.function) }
     }
@@ -196,6 +199,9 @@ ops! {
         x: Tensor => Read Contiguous,
         /// The output.
         y: Tensor => Write Contiguous,
+        /// As [`ReduceOp::mixed`].
+        #[since = 2]
+        mixed: bool,
     }
 
     /// RMS or layer norm of each row: with s = `x + before` in f32, `y = (s − mean) · scale · weight + bias + after`.
@@ -224,6 +230,9 @@ ops! {
         scales: Option<Tensor> => Write Contiguous,
         /// The output.
         y: Tensor => Write Rows,
+        /// Whether those tensors' float types differ after all, in any way. If declined, it is offered again in f32.
+        #[since = 2]
+        mixed: bool,
     }
 
     /// A rotary embedding, after an RMS norm of each head if there are weights. A position outside the tables reads
@@ -871,5 +880,66 @@ ops! {
     Fused(FusedOp) "fused" {
         /// What is computed. [`Expression::accesses`] says which of its tensors are read, and which written.
         expression: Expression => Update Any,
+    }
+
+    /// The gradients of [`NormOp`]. With n = `(x − mean) · scale` and g = `dy · weight`, a row's
+    /// `dx = (g − mean(g) − n · mean(g · n)) · scale + residual`. Without `means`, both that mean and mean(g) count as 0.
+    #[since = 2]
+    NormBackward(NormBackwardOp) "norm_backward" {
+        /// What was normalized, of a float type.
+        x: Tensor => Read Rows,
+        /// Of any float type. May be `dx`.
+        dy: Tensor => Read Rows,
+        /// Of `x`'s type. May be `dx`.
+        residual: Option<Tensor> => Read Rows,
+        /// One row, of any float type.
+        weight: Tensor => Read Contiguous,
+        /// Each row's mean, as f32, for a layer norm.
+        means: Option<Tensor> => Read Contiguous,
+        /// Each row's scale, as f32.
+        scales: Tensor => Read Contiguous,
+        /// Gets the sum of `dy · n` over the rows, in any float type.
+        dweight: Option<Tensor> => Write Contiguous,
+        /// Gets the sum of `dy` over the rows, in any float type. Only with `means`.
+        dbias: Option<Tensor> => Write Contiguous,
+        /// Of `x`'s type.
+        dx: Tensor => Write Rows,
+    }
+
+    /// `dx = y · (dy − Σ y · dy) · scale`, with the sum along one axis.
+    #[since = 2]
+    SoftmaxBackward(SoftmaxBackwardOp) "softmax_backward" {
+        /// The forward op's factor.
+        scale: f32,
+        /// The shape of all three tensors.
+        axis: Axis,
+        /// The forward output, of a float type. May be `dx`.
+        y: Tensor => Read Contiguous,
+        /// Of `y`'s type. May be `dx`.
+        dy: Tensor => Read Contiguous,
+        /// Of any float type.
+        dx: Tensor => Write Contiguous,
+    }
+
+    /// For each row, `loss = −log_softmax(logits)[target]` and `dlogits = dloss · (softmax(logits) − one-hot)`. Both
+    /// are zeros, whatever the row holds, if its target is ignored or out of range.
+    #[since = 2]
+    CrossEntropy(CrossEntropyOp) "cross_entropy" {
+        /// Whether a target may be ignored.
+        ignores: bool,
+        /// The target that then is.
+        ignore: i64,
+        /// Of a float type. May be `dlogits`.
+        logits: Tensor => Read Rows,
+        /// One for each row, of an index type.
+        targets: Tensor => Read Contiguous,
+        /// One f32 for each row. It is there exactly if `dlogits` is.
+        dloss: Option<Tensor> => Read Contiguous,
+        /// One f32 for each row.
+        loss: Tensor => Write Contiguous,
+        /// Of the shape and type of `logits`.
+        dlogits: Option<Tensor> => Write Rows,
+    } + traits {
+        const FAULT: Option<&str> = Some("cross_entropy");
     }
 }

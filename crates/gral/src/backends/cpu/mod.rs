@@ -13,6 +13,7 @@ mod elementwise;
 mod functions;
 mod fused;
 mod gemm;
+mod gradients;
 mod host;
 mod index;
 mod interop;

@@ -40,6 +40,12 @@ pub(super) fn is(name: &str, tensor: &Tensor, dtype: DType, shape: &[usize]) -> 
     Ok(())
 }
 
+/// For a tensor of any float type.
+pub(super) fn floats(name: &str, tensor: &Tensor, shape: &[usize]) -> Result<()> {
+    float(name, tensor)?;
+    is(name, tensor, tensor.dtype, shape)
+}
+
 pub(super) fn like(name: &str, tensor: &Tensor, model: &Tensor) -> Result<()> {
     is(name, tensor, model.dtype, model.shape())
 }

@@ -1,7 +1,7 @@
 //! RMS norm and layer norm.
 
 use super::check;
-use crate::backend::{NormOp, Tensor};
+use crate::backend::NormOp;
 use crate::error::ensure;
 use crate::front::stream::Job;
 use crate::{DType, Operand, Result, Stream, View, ViewMut};
@@ -57,7 +57,7 @@ impl<'a> Norm<'a> {
 }
 
 impl Stream {
-    /// `y = x / √(mean(x²) + eps) · weight`, over the last axis, in one float type.
+    /// `y = x / √(mean(x²) + eps) · weight`, over the last axis. Each tensor has its own float type.
     pub fn rms_norm<'a>(
         &'a self,
         x: impl Into<Operand<'a>>,
@@ -68,7 +68,8 @@ impl Stream {
         self.job("rms_norm", |job| norm(job, false, x.into(), weight.into(), y.into(), options))
     }
 
-    /// `y = (x − mean) / √(variance + eps) · weight`, over the last axis, by the biased variance, in one float type.
+    /// `y = (x − mean) / √(variance + eps) · weight`, over the last axis, by the biased variance. Each tensor has
+    /// its own float type.
     pub fn layer_norm<'a>(
         &'a self,
         x: impl Into<Operand<'a>>,
@@ -101,18 +102,24 @@ fn norm<'a>(
     ensure!(centered || (bias.is_none() && means.is_none()), "only layer_norm has a bias and means");
     ensure!(before.is_some() || sum.is_none(), "save_sum needs add_before");
     let (rows, row) = x.shape().split_at(x.rank() - 1);
-    let each = |tensors: &[(&str, Option<Tensor>)], dtype, shape| {
-        tensors.iter().try_for_each(|(name, tensor)| tensor.map_or(Ok(()), |t| check::is(name, &t, dtype, shape)))
-    };
-    each(&[("y", Some(y)), ("the residual", before), ("the residual", after), ("the sum", sum)], x.dtype, x.shape())?;
-    each(&[("weight", Some(weight)), ("bias", bias)], x.dtype, row)?;
-    each(&[("means", means), ("scales", scales)], DType::F32, rows)?;
+    let mut mixed = false;
+    let whole = [("y", Some(y)), ("the residual", before), ("the residual", after), ("the sum", sum)];
+    for (tensors, shape) in [(&whole[..], x.shape()), (&[("weight", Some(weight)), ("bias", bias)], row)] {
+        for (name, tensor) in tensors {
+            let Some(tensor) = tensor else { continue };
+            check::floats(name, tensor, shape)?;
+            mixed |= tensor.dtype != x.dtype;
+        }
+    }
+    for (name, saved) in [("means", &means), ("scales", &scales)] {
+        saved.iter().try_for_each(|saved| check::is(name, saved, DType::F32, rows))?;
+    }
 
     // SAFETY: the shapes and types are checked, the outputs came from `write`, and each input is one or apart.
     unsafe {
         if y.is_empty() {
             return means.into_iter().chain(scales).try_for_each(|saved| check::fill(job, f32::NAN, saved));
         }
-        job.submit(NormOp { centered, eps: options.eps, x, before, after, weight, bias, sum, means, scales, y })
+        job.submit(NormOp { centered, eps: options.eps, x, before, after, weight, bias, sum, means, scales, y, mixed })
     }
 }

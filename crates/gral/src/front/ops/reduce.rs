@@ -1,12 +1,12 @@
 //! Reductions, running sums and softmax.
 
 use super::{Borrows, check};
-use crate::backend::{CumsumOp, MAX_RANK, ReduceOp, SoftmaxOp, Tensor};
+use crate::backend::{CumsumOp, MAX_RANK, ReduceOp, SoftmaxBackwardOp, SoftmaxOp, Tensor};
 use crate::error::ensure;
 use crate::front::stream::Job;
 use crate::{DType, Operand, Reduce, Result, Stream, View, ViewMut};
 
-/// Options of [`Stream::softmax`] and [`Stream::log_softmax`].
+/// Options of [`Stream::softmax`], [`Stream::log_softmax`] and [`Stream::softmax_backward`].
 #[derive(Debug)]
 #[must_use]
 pub struct Softmax<'a> {
@@ -30,8 +30,9 @@ impl Softmax<'_> {
 impl Stream {
     /// Folds `axes` of `x`. `y` has the other axes, and may keep the folded ones with length 1.
     ///
-    /// `y` has `x`'s type, or an index type for [`Reduce::ArgMax`] and [`Reduce::ArgMin`], which take one axis.
-    /// Over no values the sum is 0 and the mean NaN, and the others are refused.
+    /// `y` has any float type for floats, `x`'s type for integers, and an index type for [`Reduce::ArgMax`] and
+    /// [`Reduce::ArgMin`], which take one axis. Over no values the sum is 0 and the mean NaN, and the others are
+    /// refused.
     pub fn reduce<'a>(
         &'a self,
         function: Reduce,
@@ -61,7 +62,8 @@ impl Stream {
         })
     }
 
-    /// The softmax along `axis`, for floats. A slice that is all −inf gives zeros, and a NaN spoils its slice only.
+    /// The softmax along `axis`, from any float type to any. A slice that is all −inf gives zeros, and a NaN spoils its
+    /// slice only.
     pub fn softmax<'a>(
         &'a self,
         x: impl Into<Operand<'a>>,
@@ -81,6 +83,20 @@ impl Stream {
         options: Softmax<'a>,
     ) -> Result<()> {
         self.job("log_softmax", |job| softmax(job, true, x.into(), axis, y.into(), options))
+    }
+
+    /// The gradient of [`softmax`](Self::softmax)'s input, from its output: `dx = y · (dy − Σ y · dy) · scale`.
+    ///
+    /// `y` and `dy` have one float type, and `dx` any.
+    pub fn softmax_backward<'a>(
+        &'a self,
+        y: impl Into<Operand<'a>>,
+        dy: impl Into<Operand<'a>>,
+        axis: usize,
+        dx: impl Into<ViewMut<'a>>,
+        options: Softmax<'a>,
+    ) -> Result<()> {
+        self.job("softmax_backward", |job| softmax_backward(job, [y.into(), dy.into()], axis, dx.into(), options))
     }
 }
 
@@ -103,6 +119,8 @@ fn reduce<'a>(job: &mut Job<'a>, function: Reduce, x: View<'a>, axes: &[usize], 
         ensure!(axes.len() == 1, "{function:?} takes one axis, not {axes:?}");
         check::index("y", &y)?;
         ensure!(y.dtype == DType::I64 || axis.len <= i32::MAX as usize, "y must be i64 for an axis of {}", axis.len);
+    } else if x.dtype.is_float() {
+        check::float("y", &y)?;
     } else {
         check::dtype("y", &y, x.dtype)?;
     }
@@ -114,7 +132,7 @@ fn reduce<'a>(job: &mut Job<'a>, function: Reduce, x: View<'a>, axes: &[usize], 
     unsafe {
         match x.is_empty() {
             true => check::fill(job, if function == Reduce::Mean { f32::NAN } else { 0.0 }, y),
-            false => job.submit(ReduceOp { function, axis, x, y }),
+            false => job.submit(ReduceOp { function, axis, x, y, mixed: y.dtype.is_float() && y.dtype != x.dtype }),
         }
     }
 }
@@ -141,13 +159,35 @@ fn softmax<'a>(
     let mut y = job.write(y)?;
     let mut x = job.operand(x, &y)?;
     check::float("x", &x)?;
-    check::like("y", &y, &x)?;
+    check::floats("y", &y, x.shape())?;
     ensure!(axis < x.rank(), "{x} has no axis {axis}");
     if y.is_empty() {
         return Ok(());
     }
     let axis = check::into_memory_order(y, &mut [&mut x, &mut y], axis)?;
     let axis = check::around(&x, axis, axis + 1)?;
-    // SAFETY: both have one shape and float type, and `x` is `y` or apart from it.
-    unsafe { job.submit(SoftmaxOp { log, scale: options.scale, axis, x, y }) }
+    // SAFETY: both are floats of one shape, and `x` is `y` or apart from it.
+    unsafe { job.submit(SoftmaxOp { log, scale: options.scale, axis, x, y, mixed: x.dtype != y.dtype }) }
+}
+
+fn softmax_backward<'a>(
+    job: &mut Job<'a>,
+    [y, dy]: [Operand<'a>; 2],
+    axis: usize,
+    dx: ViewMut<'a>,
+    options: Softmax<'a>,
+) -> Result<()> {
+    let mut dx = job.write(dx)?;
+    let (mut y, mut dy) = (job.operand(y, &dx)?, job.operand(dy, &dx)?);
+    check::float("y", &y)?;
+    check::like("dy", &dy, &y)?;
+    check::floats("dx", &dx, y.shape())?;
+    ensure!(axis < y.rank(), "{y} has no axis {axis}");
+    if dx.is_empty() {
+        return Ok(());
+    }
+    let axis = check::into_memory_order(dx, &mut [&mut y, &mut dy, &mut dx], axis)?;
+    let axis = check::around(&y, axis, axis + 1)?;
+    // SAFETY: all are floats of one shape, and each input is `dx` or apart from it.
+    unsafe { job.submit(SoftmaxBackwardOp { scale: options.scale, axis, y, dy, dx }) }
 }

@@ -8,7 +8,9 @@ mod elementwise;
 mod gather;
 pub(crate) mod gemm;
 mod gemv;
+mod loss;
 mod norm;
+mod norm_backward;
 mod pooling;
 pub(super) mod quant;
 mod random;
@@ -53,6 +55,9 @@ pub(super) fn dispatch<V: Visitor>(op: &Op, visitor: V) -> Option<V::Output> {
         Op::Reduce(op) => visitor.visit(&reduce::Pass::of(op)),
         Op::Softmax(op) => visitor.visit(op),
         Op::Norm(op) => visitor.visit(op),
+        Op::NormBackward(op) => visitor.visit(op),
+        Op::SoftmaxBackward(op) => visitor.visit(op),
+        Op::CrossEntropy(op) => visitor.visit(op),
         Op::Rope(op) => visitor.visit(op),
         Op::Append(op) => visitor.visit(op),
         Op::IndexSelect(op) => visitor.visit(op),

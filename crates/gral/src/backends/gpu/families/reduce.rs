@@ -56,7 +56,7 @@ impl Route for ReduceRoute {
 }
 
 impl Pass {
-    pub fn of(&ReduceOp { function, axis, x, y }: &ReduceOp) -> Self {
+    pub fn of(&ReduceOp { function, axis, x, y, .. }: &ReduceOp) -> Self {
         let (y_type, y) = (y.dtype, Some(y.memory));
         let (values, places) = if matches!(function, Reduce::ArgMax | Reduce::ArgMin) { (None, y) } else { (y, None) };
         let divisor = if function == Reduce::Mean { axis.len as f32 } else { 1.0 };

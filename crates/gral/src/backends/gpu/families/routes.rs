@@ -48,12 +48,23 @@ fn norm(centered: bool, dtype: DType, rows: usize, len: usize) -> Op {
 
 fn softmax(dtype: DType, outer: usize, len: usize) -> Op {
     let x = tensor(dtype, &[outer, len]);
-    SoftmaxOp { log: false, scale: 1.0, axis: Axis { outer, len, inner: 1 }, x, y: x }.into()
+    SoftmaxOp { log: false, scale: 1.0, axis: Axis { outer, len, inner: 1 }, x, y: x, mixed: false }.into()
+}
+
+fn norm_backward(centered: bool, rows: usize, len: usize) -> Op {
+    let (x, weight, scales) = (tensor(BF16, &[rows, len]), tensor(F32, &[len]), tensor(F32, &[rows]));
+    let (means, dweight, dbias) = (centered.then_some(scales), Some(weight), centered.then_some(weight));
+    NormBackwardOp { x, dy: x, residual: Some(x), weight, means, scales, dweight, dbias, dx: x }.into()
+}
+
+fn cross_entropy(dtype: DType, rows: usize, classes: usize) -> Op {
+    let (logits, targets, loss) = (tensor(dtype, &[rows, classes]), tensor(I32, &[rows]), tensor(F32, &[rows]));
+    CrossEntropyOp { ignores: false, ignore: 0, logits, targets, dloss: Some(loss), loss, dlogits: Some(logits) }.into()
 }
 
 fn reduce(function: Reduce, dtype: DType, [outer, len, inner]: [usize; 3]) -> Op {
     let (x, y) = (tensor(dtype, &[outer, len, inner]), if function == Reduce::ArgMax { I32 } else { dtype });
-    ReduceOp { function, axis: Axis { outer, len, inner }, x, y: tensor(y, &[outer, inner]) }.into()
+    ReduceOp { function, axis: Axis { outer, len, inner }, x, y: tensor(y, &[outer, inner]), mixed: false }.into()
 }
 
 fn embed(dtype: DType, len: usize, inner: usize) -> Op {
@@ -87,6 +98,7 @@ fn pool(mode: PoolMode, [side, pooled]: [usize; 2], size: usize) -> Op {
 
 fn rows() -> Vec<(&'static str, Op)> {
     let (hidden, image) = (tensor(BF16, &[8192 * 3072]), tensor(F16, &[64, 256, 56 * 56]));
+    let (residual, gains) = (tensor(BF16, &[8192, 768]), tensor(F32, &[768]));
     let (up, down, q4) = ([28_672, 4096], [4096, 14_336], QuantFormat::Q4K);
     vec![
         ("GPT-2: GELU", UnaryOp { function: Unary::GeluTanh, x: hidden, y: hidden }.into()),
@@ -98,6 +110,14 @@ fn rows() -> Vec<(&'static str, Op)> {
         ("Qwen3: the norm of a head", norm(false, BF16, 131_072, 128)),
         ("BERT: layer norm", norm(true, F32, 4096, 768)),
         ("Stable Diffusion: group norm", norm(true, F16, 64, 40_960)),
+        (
+            "GPT-2: layer norm with f32 weights",
+            NormOp { mixed: true, ..NormOp::plain(true, 1e-5, residual, gains, residual) }.into(),
+        ),
+        ("GPT-2: the gradients of layer norm", norm_backward(true, 8192, 768)),
+        ("Llama 3 8B: the gradients of RMS norm", norm_backward(false, 8192, 4096)),
+        ("GPT-2: cross-entropy", cross_entropy(BF16, 8192, 50_257)),
+        ("ResNet-50: cross-entropy", cross_entropy(F32, 256, 1000)),
         ("Llama 3: softmax of the logits", softmax(F32, 64, 128_256)),
         ("GPT-2: softmax of the logits", softmax(BF16, 8192, 50_257)),
         ("GPT-2: softmax of the scores", softmax(BF16, 98_304, 1024)),

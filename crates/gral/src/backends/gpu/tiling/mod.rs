@@ -1,5 +1,6 @@
 //! The ways of splitting a tensor among threads that several families share. Each has its header in `kernels/include`.
 
+pub(super) mod clusters;
 pub(super) mod operands;
 pub(super) mod rows;
 pub(super) mod slices;

@@ -5,11 +5,16 @@ use gral_kernels::{Args, Kernel};
 
 use super::slices::Tiles;
 use crate::DType;
-use crate::backend::Memory;
+use crate::backend::{Memory, Tensor};
 use crate::backends::gpu::{Card, GROUP};
 
 /// In a shorter row, most of the threads that the unaligned head and tail need would have no other work.
 const SHORTEST_UNALIGNED_BYTES: usize = 512;
+
+/// Elements from one row to the next, or 0 if there is no tensor.
+pub(crate) fn stride(tensor: Option<Tensor>) -> usize {
+    tensor.and_then(|tensor| tensor.rows()).map_or(0, |rows| rows.stride)
+}
 
 /// How the rows of an op's tensors lie within chunks.
 #[derive(Clone, Copy, PartialEq, Eq)]

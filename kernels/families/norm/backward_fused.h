@@ -1,0 +1,134 @@
+// All of a norm's gradients in one pass, for a transformer's rows. Memory bounds it.
+//
+// A multiprocessor has one group, whose teams take row after row. A thread keeps the same columns throughout, so their
+// sums over the rows stay in registers. A team is a power of two within a warp, or whole warps.
+
+#include "params.h"
+#include "retyped.h"
+
+// With one group, nothing else would keep memory busy while a row is worked on. So the rows this many turns ahead are
+// brought into the L2 cache, and 16-bit rows, which leave room for it, are in registers one turn ahead.
+#define TURNS_AHEAD 2
+#define HOLDS_NEXT (LANES == 8)
+
+struct row_inputs {
+    Raw x, dy;
+    float mean, scale;
+};
+
+GRAL_FN RowSums joined(RowSums a, RowSums b) { return {a.plain + b.plain, a.projected + b.projected}; }
+GRAL_FN RowSums with_neighbour(RowSums sums, u32 mask) {
+    return joined(sums, {gral_shuffle_xor(sums.plain, mask), gral_shuffle_xor(sums.projected, mask)});
+}
+
+// `slots` has one for each warp of the group.
+GRAL_FN RowSums team_sums(RowSums sums, Part part, RowSums* slots) {
+    if (part.width <= GRAL_WARP) {
+        GRAL_NO_UNROLL for (u32 mask = 1; mask < part.width; mask *= 2) sums = with_neighbour(sums, mask);
+        return sums;
+    }
+    GRAL_UNROLL for (u32 mask = 1; mask < GRAL_WARP; mask *= 2) sums = with_neighbour(sums, mask);
+    if (part.lane % GRAL_WARP == 0) slots[gral_thread() / GRAL_WARP] = sums;
+    gral_barrier();
+    slots += (gral_thread() - part.lane) / GRAL_WARP;
+    sums = joined(slots[0], slots[1]);
+    GRAL_NO_UNROLL for (u32 warp = 2; warp < part.width / GRAL_WARP; warp++) sums = joined(sums, slots[warp]);
+    return sums;
+}
+
+// Adds up the teams' sums of each column, into one row.
+GRAL_FN void store_group_sums(float* row, const float* sums, Part part, u32 team, u32 teams, float* staged) {
+    gral_barrier();
+    GRAL_UNROLL for (u32 i = 0; i < VALUES; i += 4) {
+        store_quad((u8*)(staged + team * tile_len(part)), place_in_tile(part, i) / 4, GRAL_F32, sums + i);
+    }
+    gral_barrier();
+    for (u32 column = gral_thread(); column < (u32)part.len; column += gral_group_size()) {
+        float total = 0;
+        for (u32 other = 0; other < teams; other++) total += staged[other * tile_len(part) + column];
+        row[column] = total;
+    }
+}
+
+// `partials` is `[2, groups, len]`, or null. There are fewer than 2^31 rows, at one stride in every tensor. Under a
+// 16-bit x, dy has its type.
+TILE_KERNEL(norm_backward_fused)(u8* dx, float* partials, const u8* x, const u8* dy, const u8* residual,
+                                 const u8* weight, const float* means, const float* scales, NormGradient op,
+                                 Slices slices) {
+    GRAL_START();
+    GRAL_SHARED(float, staged, MAX_GROUP * VALUES);
+    // Rows take the two halves in turn: a warp may post for the next row while another still reads for this one.
+    GRAL_SHARED(RowSums, slots, 2 * MAX_GROUP / GRAL_WARP);
+    Part part = find_part(slices);
+    const u32 team = gral_thread() / part.width, teams = gral_group_size() / part.width, step = gral_groups() * teams;
+    part.lane = gral_thread() - team * part.width;
+    part.len = (u32)slices.len;
+    const Tile columns = tile_at(part, 0);
+    const u32 dy_size = HOLDS_NEXT || op.dy_type != GRAL_F32 ? 2 : 4;
+
+    u32 row = gral_group() * teams + team;
+    u64 offset = row * op.x_stride + columns.offset;
+    const u32 rows = (u32)slices.count;
+    const u64 leap = step * op.x_stride;
+    // These take a count of turns from the present one.
+    auto tile_in = [&](u32 turns) { return Tile{offset + turns * leap, row + turns * step < rows ? columns.runs : 0}; };
+    auto fetch_row = [&](u32 turns) {
+        row_inputs inputs = {fetch(x, 0, part, tile_in(turns))};
+        if (HOLDS_NEXT) inputs.dy = fetch(dy, 0, part, tile_in(turns));
+        if (row + turns * step < rows) inputs.scale = scales[row + turns * step];
+        if (row + turns * step < rows && means) inputs.mean = means[row + turns * step];
+        return inputs;
+    };
+    auto prefetch_row = [&](u32 turns) {
+        if (row + turns * step >= rows || part.lane * VALUES >= (u32)part.len) return;
+        const u64 at = offset + turns * leap + part.lane * (VALUES - LANES);
+        gral_prefetch(x + at * GRAL_SIZE(TYPE));
+        gral_prefetch(dy + at * dy_size);
+        if (residual) gral_prefetch(residual + at * GRAL_SIZE(TYPE));
+    };
+
+    row_inputs inputs;
+    if (HOLDS_NEXT) inputs = fetch_row(0);
+    GRAL_UNROLL for (u32 turns = 1; turns < TURNS_AHEAD; turns++) prefetch_row(turns);
+    // The thread's weights wait in shared memory, for want of registers.
+    u8* own_weights = (u8*)(staged + 4 * gral_thread());
+    float weights[VALUES], dweight[VALUES] = {}, dbias[VALUES] = {};
+    load_as(weight, 0, part, columns, op.weight_type, weights);
+    GRAL_UNROLL for (u32 i = 0; i < VALUES; i += 4) store_quad(own_weights, i / 4 * MAX_GROUP, GRAL_F32, weights + i);
+    const float share = 1.0f / (float)part.len;
+
+    GRAL_NO_UNROLL for (u32 turn = 0; row - team < rows; row += step, offset += leap, turn ^= 1) {
+        const Tile tile = tile_in(0), added = {tile.offset, residual ? tile.runs : 0};
+        float normalized[VALUES], values[VALUES];
+        if (!HOLDS_NEXT) inputs = fetch_row(0);
+        const Raw more = fetch(residual, 0, part, added);
+        if (TURNS_AHEAD) prefetch_row(TURNS_AHEAD);
+        if (HOLDS_NEXT) decode(inputs.dy, part, values);
+        else load_as(dy, 0, part, tile, op.dy_type, values);
+        decode(inputs.x, part, normalized);
+        const float mean = inputs.mean, scale = inputs.scale;
+        if (HOLDS_NEXT) inputs = fetch_row(1);
+
+        RowSums sums = {0.0f, 0.0f};
+        GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) {
+            if (i % 4 == 0) unpack_quad(load_quad(own_weights, i / 4 * MAX_GROUP, 4), GRAL_F32, weights + i);
+            normalized[i] = (normalized[i] - (is_live(columns, i) ? mean : 0.0f)) * scale;
+            dweight[i] += values[i] * normalized[i];
+            dbias[i] += values[i];
+            values[i] *= weights[i];
+            sums.plain += values[i];
+            sums.projected += values[i] * normalized[i];
+        }
+        sums = team_sums(sums, part, slots + turn * (MAX_GROUP / GRAL_WARP));
+        const float shift = means ? sums.plain * share : 0.0f, slope = sums.projected * share;
+        GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) values[i] = values[i] - shift - normalized[i] * slope;
+        float others[VALUES];
+        decode(more, part, others);
+        GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) values[i] = values[i] * scale + others[i];
+        put(dx, 0, part, tile, encode(values, part));
+    }
+
+    if (!partials) return;
+    store_group_sums(partials + gral_group() * part.len, dweight, part, team, teams, staged);
+    if (means) store_group_sums(partials + (gral_groups() + gral_group()) * part.len, dbias, part, team, teams, staged);
+}

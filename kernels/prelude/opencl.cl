@@ -74,8 +74,13 @@ GRAL_FN u32 gral_float_bits(float value) { return as_uint(value); }
 GRAL_FN float gral_bits_float(u32 bits) { return as_float(bits); }
 GRAL_FN u32 gral_mul_hi(u32 a, u32 b) { return mul_hi(a, b); }
 GRAL_FN i32 gral_dot4(u32 a, u32 b, i32 sum) {
+#ifdef GRAL_HAS_DP4A
+    asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+    return sum;
+#else
     int4 products = convert_int4(as_char4(a)) * convert_int4(as_char4(b));
     return sum + products.x + products.y + products.z + products.w;
+#endif
 }
 
 // NVIDIA's compiler takes inline PTX, which has what its OpenCL lacks.

@@ -53,10 +53,7 @@ pub fn ptx_heading(interface: u64) -> String {
 
 /// The options that OpenCL's compiler is given. Unless asked, it may be 2.5 ulp off in a division, where CUDA and the
 /// CPU are exact.
-pub fn opencl_options(device_can_divide_exactly: bool) -> &'static str {
-    if device_can_divide_exactly {
-        "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt"
-    } else {
-        "-cl-std=CL1.2 -w"
-    }
+pub fn opencl_options(device_can_divide_exactly: bool, device_has_dp4a: bool) -> String {
+    let division = if device_can_divide_exactly { " -cl-fp32-correctly-rounded-divide-sqrt" } else { "" };
+    format!("-cl-std=CL1.2 -w{division}{}", if device_has_dp4a { " -DGRAL_HAS_DP4A=1" } else { "" })
 }

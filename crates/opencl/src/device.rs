@@ -141,6 +141,16 @@ impl Device {
         Ok(capabilities & u64::from(sys::CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0)
     }
 
+    /// Whether it is an NVIDIA card whose inline PTX has `dp4a`, the dot product of four bytes.
+    #[doc(hidden)]
+    pub fn has_dp4a(&self) -> Result<bool> {
+        if !self.has_extension("cl_nv_device_attribute_query")? {
+            return Ok(false);
+        }
+        let major: u32 = self.number(sys::CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV)?;
+        Ok((major, self.number::<u32>(sys::CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV)?) >= (6, 1))
+    }
+
     /// Names the device and its compiler. A [binary](crate::Program::binary) loads wherever this is the same.
     #[doc(hidden)]
     pub fn binary_identity(&self) -> Result<String> {

@@ -1,7 +1,7 @@
-// A product with a weight matrix on any device is three steps: `quant_prepare`, then either `quant_dot` or `dequantize`
-// and a GEMM, then `quant_finish`.
+// A product with a weight matrix through a vendor's GEMM: `quant_prepare`, then `dequantize` and the GEMM, then
+// `quant_finish`.
 
-#include "octets.h"
+#include "dequantize.h"
 #include "range.h"
 
 // A group takes a token. It multiplies it by the norm's weight, and by a power of two that keeps it inside the range
@@ -35,18 +35,24 @@ GRAL_KERNEL(quant_prepare, STAGE_GROUP)
 }
 
 GRAL_KERNEL(quant_finish, 256)(GRAL_BUFFER(const float, product), GRAL_BUFFER(const float, factors), u64 tokens,
-                               gral_divisor width, u32 swiglu, GRAL_BUFFER(const u8, residual), u64 residual_stride,
-                               GRAL_BUFFER(u8, y), gral_float_type type, u64 stride) {
+                               gral_divisor width, GRAL_BUFFER(const u8, bias), gral_float_type bias_type, u32 swiglu,
+                               GRAL_BUFFER(const u8, residual), u64 residual_stride, GRAL_BUFFER(u8, y),
+                               gral_float_type type, u64 stride) {
     GRAL_START();
     GRAL_BIND(const float, product);
     GRAL_BIND(const float, factors);
+    GRAL_BIND(const u8, bias);
     GRAL_BIND(const u8, residual);
     GRAL_BIND(u8, y);
     GRAL_FOR_EACH(item, tokens * width.value) {
         u64 token = gral_divide(item, width), column = item - token * width.value;
         u64 at = swiglu ? 2 * item - column : item;
         float factor = factors[token], value = product[at] * factor;
-        if (swiglu) value = quant_swiglu(value, product[at + width.value] * factor);
+        if (bias) value += gral_load(bias, column, bias_type);
+        if (swiglu) {
+            float up = product[at + width.value] * factor;
+            value = quant_swiglu(value, bias ? up + gral_load(bias, column + width.value, bias_type) : up);
+        }
         if (residual) value += gral_load(residual, token * residual_stride + column, type);
         gral_store(y, token * stride + column, type, value);
     }

@@ -1,6 +1,15 @@
 [
     variant("generic", "generic.h", "FEWER_FORMATS=1"),
-    variant("every_format", "octets.h", ""),
+    variant("every_format", "dequantize.h", ""),
+    variant("quantize", "quantize.h", ""),
+    variant("grouping", "grouping.h", ""),
+    variant("tiles", "tiles.h", ""),
+    variant("dots_one", "dots.h", "PASS_TOKENS=1"),
+    variant("dots_few", "dots.h", "PASS_TOKENS=4"),
+    // CUDA has tuned kernels for all that these do.
+    variant("rounding", "rounding.h", "").on(&[OpenCl, Target::ANY_AMD]),
+    variant("bytes_one", "dots.h", "PASS_TOKENS=1").for_formats_but(&["q8_0_f32", "f32", "f16", "bf16"]).on(&[OpenCl, Target::ANY_AMD]),
+    variant("bytes_few", "dots.h", "PASS_TOKENS=4").for_formats_but(&["q8_0_f32", "f32", "f16", "bf16"]).on(&[OpenCl, Target::ANY_AMD]),
     // No model's files have f32 scales, and tensor cores would round f32 weights.
     variant("matvec", "matvec.h", "").for_formats_but(&["q8_0_f32"]).on(CUDA_AND_AMD),
     variant("mma", "mma_thin.h mma_wide.h", "").for_formats_but(&["q8_0_f32", "f32"]).on(TENSOR_CORES),

@@ -17,7 +17,7 @@ pub fn build(options: &Options) -> Result<()> {
     let modules: Vec<_> = options.modules(Architecture::OpenCl).collect();
     for device in devices {
         let (context, identity, name) = (Context::new(device)?, device.binary_identity()?, device.name()?);
-        let flags = opencl_options(device.can_divide_exactly()?);
+        let flags = &opencl_options(device.can_divide_exactly()?, device.has_dp4a()?);
         run_all(&modules, |module| {
             let source = module.source(Dialect::OpenCl);
             let key = CacheKey::new(&[&identity, flags, &source]);

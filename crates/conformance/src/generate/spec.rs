@@ -210,8 +210,8 @@ impl Spec {
     }
 
     pub fn replay_if_repeatable(&mut self) {
-        // A timed search is the one way to other bits.
-        self.call.replay |= !self.call.params.0.contains_key("search");
+        // A timed search is the one way to other bits, and making a matrix waits, which a graph cannot.
+        self.call.replay |= !self.call.params.0.contains_key("search") && self.call.op != "quantize_matrix";
     }
 
     /// The op must be refused as an invalid argument.

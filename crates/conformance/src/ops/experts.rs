@@ -11,7 +11,7 @@ use crate::generate::data::{Data, NORMAL, Rng};
 use crate::generate::draw::Draw;
 use crate::generate::spec::Spec;
 use crate::generate::{FLOATS, INDICES, LAYOUTS, MANY, nth, stray_indices};
-use crate::reference::bounded::{Bounded, DEEP, Sum};
+use crate::reference::bounded::Bounded;
 use crate::reference::{Job, Solved};
 use crate::run::Checked;
 use crate::run::arguments::Arguments;
@@ -49,7 +49,9 @@ fn reference(job: &mut Job) -> Solved {
     };
     let shares = job.optional("shares");
     let output = |line: usize, row: usize| match &shares {
-        Some(shares) => Sum::of((line * k..(line + 1) * k).map(|at| result(at, row) * shares[at])).finish(DEEP),
+        Some(shares) => {
+            (line * k..(line + 1) * k).fold(Bounded::from(0.0), |sum, at| sum + result(at, row) * shares[at])
+        }
         None => result(line, row),
     };
     let mut y: Vec<_> = (0..job.output("y")?.len()).map(|i| output(i / width, i % width)).collect();

@@ -15,6 +15,7 @@ pub(crate) mod loss;
 pub(crate) mod norm;
 pub(crate) mod pool;
 pub(crate) mod quant;
+mod quantize;
 mod quantize_fp8;
 pub(crate) mod random;
 pub(crate) mod reduce;
@@ -65,6 +66,7 @@ fn all() -> impl Iterator<Item = &'static Op> + Clone {
         gemm::OPS,
         quantize_fp8::OPS,
         quant::OPS,
+        quantize::OPS,
         experts::OPS,
         conv::OPS,
         batch_norm::OPS,

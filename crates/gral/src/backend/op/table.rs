@@ -12,7 +12,7 @@ use super::traits::{Class, Product, Tensors, Traits, bytes, unread};
 use super::{Axis, Convolution, Expression, Positions, Rotation, Weights, Window};
 use crate::backend::version::{Versioned, versioned_fields};
 use crate::backend::{Access, Form, Input, Tensor};
-use crate::{Activation, Binary, Compare, Distribution, GemmActivation, PoolMode, Reduce, Scalar, Unary};
+use crate::{Activation, Binary, Compare, Distribution, GemmActivation, PoolMode, QuantFormat, Reduce, Scalar, Unary};
 
 ops! {
     /// Elementwise: `y = function(x)`, in one float type.
@@ -941,5 +941,16 @@ ops! {
         dlogits: Option<Tensor> => Write Rows,
     } + traits {
         const FAULT: Option<&str> = Some("cross_entropy");
+    }
+
+    /// Rounds floats to a weight format, and packs them as [`Kernels::pack_row`](crate::backend::Kernels::pack_row) would.
+    #[since = 2]
+    Quantize(QuantizeOp) "quantize" {
+        /// Q8_0, Q4_0, Q4_K or plain floats.
+        format: QuantFormat,
+        /// `[rows, cols]`, of any float type, in whole blocks.
+        x: Tensor => Read Rows,
+        /// `[rows, row_bytes]`, u8, aligned to 256 bytes. The front waits for it before it becomes [`Weights`].
+        packed: Tensor => Write Contiguous,
     }
 }

@@ -123,6 +123,7 @@ unsafe impl Kernels for CpuStream {
                 Op::QuantizeFp8(op) => gemm::quantize_fp8(op, call)?,
                 Op::Dequantize(op) => quant::dequantize(op, call)?,
                 Op::QuantMatmul(op) => quant::matmul(op, call)?,
+                Op::Quantize(op) => quant::quantize(op, call)?,
                 Op::ExpertMatmul(op) => quant::expert_matmul(op, call)?,
                 Op::Attention(op) => attention::attention(op, call)?,
                 Op::AppendAttention(op) => attention::append_attention(op, call)?,

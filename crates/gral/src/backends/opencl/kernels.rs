@@ -15,7 +15,7 @@ use crate::{Error, Result};
 pub(super) struct Compiler {
     context: cl::Context,
     identity: String,
-    options: &'static str,
+    options: String,
     max_group: usize,
     prebuilt: DiskCache,
     cache: DiskCache,
@@ -28,7 +28,7 @@ impl Compiler {
         Ok(Self {
             context: context.clone(),
             identity: device.binary_identity()?,
-            options: opencl_options(device.can_divide_exactly()?),
+            options: opencl_options(device.can_divide_exactly()?, device.has_dp4a()?),
             max_group: device.max_group_shape()?[0],
             prebuilt: DiskCache::prebuilt("opencl"),
             cache: DiskCache::of_user("opencl"),
@@ -39,14 +39,14 @@ impl Compiler {
     }
 
     pub fn program(&self, source: &str) -> Result<cl::Program> {
-        let key = CacheKey::new(&[&self.identity, self.options, source]);
+        let key = CacheKey::new(&[&self.identity, &self.options, source]);
         for binary in [&self.prebuilt, &self.cache].into_iter().filter_map(|place| place.load(&key)) {
             // SAFETY: the checksum and the key say that this driver wrote these very bytes for this device.
             if let Ok(program) = unsafe { cl::Program::load(&self.context, &binary) } {
                 return Ok(program);
             }
         }
-        let program = cl::Program::compile(&self.context, source, self.options)?;
+        let program = cl::Program::compile(&self.context, source, &self.options)?;
         if self.stores_binaries
             && let Ok(binary) = program.binary()
             && !binary.is_empty()

@@ -5,12 +5,12 @@ use std::fmt;
 
 use super::check;
 use crate::backend::version::Versioned;
-use crate::backend::{DequantizeOp, Kernels, QuantMatmulOp, Tensor, Weights};
-use crate::error::{ensure, invalid};
+use crate::backend::{DequantizeOp, Kernels, QuantMatmulOp, QuantizeOp, Tensor, Weights};
+use crate::error::{ensure, invalid, unsupported};
 use crate::front::memory::{Allocation, GRAIN, SharedAllocation, bytes_of};
 use crate::front::stream::Job;
 use crate::host::threads;
-use crate::{Arena, Device, Error, ErrorKind, MemoryKind, Operand, QuantFormat, Result, Stream, View, ViewMut};
+use crate::{Arena, DType, Device, Error, ErrorKind, MemoryKind, Operand, QuantFormat, Result, Stream, View, ViewMut};
 
 /// About how many bytes are repacked on the host at a time.
 const CHUNK_BYTES: usize = 32 << 20;
@@ -19,7 +19,7 @@ const PIECE_ROWS: usize = 16;
 
 /// A matrix of weights that never changes, in the layout that its device reads fastest. Clones share the memory.
 ///
-/// [`Stream::upload_matrix`] makes one.
+/// [`Stream::upload_matrix`] and [`Stream::quantize_matrix`] make one.
 #[derive(Clone)]
 pub struct QuantMatrix {
     allocation: SharedAllocation,
@@ -142,6 +142,36 @@ impl Stream {
     /// As [`upload_matrix`](Self::upload_matrix), for several matrices, each its rows and its bytes, one below another.
     pub fn upload_stacked(&self, format: QuantFormat, cols: usize, parts: &[(usize, &[u8])]) -> Result<QuantMatrix> {
         self.stack(None, format, cols, parts).map_err(while_uploading(format))
+    }
+
+    /// Makes a matrix of `x`, which is `[rows, cols]` and of any float type, without a trip through the host. Like an
+    /// upload, it waits until the matrix is there, so a graph cannot hold it.
+    ///
+    /// `format` is `F32`, `F16`, `BF16`, `Q8_0`, `Q4_0` or `Q4K`. Any other is [`Unsupported`](ErrorKind::Unsupported).
+    pub fn quantize_matrix<'a>(&self, format: QuantFormat, x: impl Into<View<'a>>) -> Result<QuantMatrix> {
+        self.quantize(format, x.into()).map_err(|error| error.during("quantize_matrix"))
+    }
+
+    fn quantize(&self, format: QuantFormat, x: View<'_>) -> Result<QuantMatrix> {
+        use QuantFormat::{BF16, F16, F32, Q4_0, Q4K, Q8_0};
+        if !matches!(format, F32 | F16 | BF16 | Q8_0 | Q4_0 | Q4K) {
+            return Err(unsupported!("only f32, f16, bf16, q8_0, q4_0 and q4_k can be made, not {}", format.name()));
+        }
+        ensure!(!self.is_capturing(), "a graph cannot hold this, so do it before or after the capture");
+        check::float("x", &x.tensor)?;
+        let [rows, cols] = check::dims("x", &x.tensor, "[rows, cols]")?;
+        let (_, _, row_bytes) = self.packing(format, cols)?;
+        let allocation = Allocation::unpooled(self.device(), MemoryKind::Device, rows.saturating_mul(row_bytes))?;
+        self.job("quantize", |job| {
+            let (x, packed) = (job.read(x)?, Tensor::contiguous(allocation.memory(), DType::U8, &[rows, row_bytes])?);
+            job.declare(&allocation, true)?;
+            // SAFETY: the shapes and types are checked, and the new memory is declared as written.
+            if x.is_empty() { Ok(()) } else { unsafe { job.submit(QuantizeOp { format, x, packed }) } }
+        })?;
+        // As after an upload, since kernels may fetch weights early.
+        self.queue().timeline.finish()?;
+        let weights = Weights { memory: allocation.memory(), format, rows, cols, row_bytes };
+        Ok(QuantMatrix { allocation, weights, format })
     }
 
     /// The memory that a `[rows, cols]` matrix would take on the device, which is what an [`Arena`] needs for it.

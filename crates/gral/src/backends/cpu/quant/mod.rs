@@ -3,12 +3,14 @@
 mod experts;
 mod kernel;
 mod layout;
+mod quantize;
 
 use std::ops::Range;
 
 pub(super) use experts::expert_matmul;
 use kernel::{Packed, Rounded};
 use layout::{GROUP, Layout};
+pub(super) use quantize::quantize;
 
 use super::gemm::blocked::{COLS, Factor, Part, product};
 use super::gemm::{self, CHUNK, FEW, STRETCH};

@@ -79,6 +79,16 @@ fn project(format: QuantFormat, tokens: usize, [rows, cols]: [usize; 2]) -> Op {
         .into()
 }
 
+/// The first product of a layer of Qwen3-30B-A3B.
+fn mix(format: QuantFormat, tokens: usize) -> Op {
+    let (count, k, rows, cols) = (128, 8, 1536, 2048);
+    let row_bytes = quant::packed_row_bytes(format, cols);
+    let weights = Weights { memory: ALIGNED, format, rows: count * rows, cols, row_bytes };
+    let (x, experts, y) =
+        (tensor(BF16, &[tokens, cols]), tensor(I32, &[tokens, k]), tensor(BF16, &[tokens, k, rows / 2]));
+    ExpertMatmulOp { weights, count, precise: false, swiglu: true, x, experts, shares: None, residual: None, y }.into()
+}
+
 fn attend(dtype: DType, [batch, tokens, keys]: [usize; 3], [heads, kv_heads, dim]: [usize; 3]) -> Op {
     let (q, k) = (tensor(dtype, &[batch, tokens, heads, dim]), tensor(dtype, &[batch, keys, kv_heads, dim]));
     AttentionOp::plain(1.0, true, [q, k, k, q]).into()
@@ -137,6 +147,11 @@ fn rows() -> Vec<(&'static str, Op)> {
         ("Llama 3 8B Q6_K: 1 token, down", project(QuantFormat::Q6K, 1, down)),
         ("Llama 3 8B F16: 1 token", project(QuantFormat::F16, 1, up)),
         ("Llama 3 8B F16: 512 tokens", project(QuantFormat::F16, 512, up)),
+        ("Qwen3-MoE Q4_K: experts, 1 token", mix(q4, 1)),
+        ("Qwen3-MoE Q4_K: experts, 64 tokens", mix(q4, 64)),
+        ("Qwen3-MoE Q4_K: experts, 4,096 tokens", mix(q4, 4096)),
+        ("Qwen3-MoE BF16: experts, 1 token", mix(QuantFormat::BF16, 1)),
+        ("Qwen3-MoE BF16: experts, 4,096 tokens", mix(QuantFormat::BF16, 4096)),
         ("Llama 3 8B: decoding", attend(F16, [16, 1, 4096], [32, 8, 128])),
         ("Llama 3 8B: prefill", attend(F16, [1, 4096, 4096], [32, 8, 128])),
         ("Gemma 2: prefill", attend(BF16, [2, 4096, 4096], [16, 8, 256])),

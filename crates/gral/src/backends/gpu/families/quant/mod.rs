@@ -1,6 +1,10 @@
 //! Ops on weight matrices.
 
+mod experts;
+mod grouping;
 mod pack;
+mod portable;
+mod quantize;
 mod tuned;
 
 use gral_kernels::families::quant::*;
@@ -8,12 +12,13 @@ use gral_kernels::{Entry, Kernel};
 
 use self::pack::{kernel_format, planes};
 pub(crate) use self::pack::{pack_row, packed_row_bytes};
+use self::portable::{Multiply, PortableRoute};
 use crate::backend::{DequantizeOp, GemmOp, QuantMatmulOp, Tensor, Weights};
 use crate::backends::gpu::{Card, GROUP, Launch, Planned, Queue, Route, params};
 use crate::format::Encoding;
 use crate::{DType, QuantFormat, Result};
 
-/// Up to this many tokens each make their own pass over the weights, rather than share a dequantized copy.
+/// Up to this many tokens read the weights as they are, rather than share a dequantized copy.
 const DOT_TOKENS: usize = 8;
 /// The most scratch memory that a panel of dequantized weights, or the product of a batch of tokens, takes.
 const SCRATCH_BYTES: usize = 64 << 20;
@@ -27,13 +32,13 @@ fn stride(tensor: Tensor) -> usize {
     tensor.steps::<2>()[0]
 }
 
-/// The portable kernels that read a format. Those of `generic` know fewer formats, and so branch less.
-fn readers(format: QuantFormat) -> (Kernel<DequantizeArgs>, Kernel<QuantDotArgs>) {
+/// The portable kernel that reads a format. That of `generic` knows fewer formats, and so branches less.
+fn reader(format: QuantFormat) -> Kernel<DequantizeArgs> {
     match kernel_format(format) {
         Format { scales: Scales::F16 | Scales::F32 | Scales::WithMinimums | Scales::Bytes, bits: 4.., .. } => {
-            (generic::DEQUANTIZE, generic::QUANT_DOT)
+            generic::DEQUANTIZE
         }
-        _ => (every_format::DEQUANTIZE, every_format::QUANT_DOT),
+        _ => every_format::DEQUANTIZE,
     }
 }
 
@@ -41,7 +46,7 @@ impl Planned for DequantizeOp {
     type Route = Kernel<DequantizeArgs>;
 
     fn choose(&self, _: &Card) -> Self::Route {
-        readers(self.weights.format).0
+        reader(self.weights.format)
     }
 
     unsafe fn launch(&self, _: &Self::Route, queue: &Queue<'_>) -> Result<()> {
@@ -66,7 +71,7 @@ unsafe fn dequantize_rows(
         whole: weights.cols.is_multiple_of(8) && queue.card.is_aligned(y.memory, 16),
     } };
     // SAFETY: the kernel checks each row's number, and writes only `y`'s elements.
-    unsafe { queue.launch_each(readers(weights.format).0, threads_for(queue, count * octets), &args) }
+    unsafe { queue.launch_each(reader(weights.format), threads_for(queue, count * octets), &args) }
 }
 
 /// Threads for `items`: one each until the device is full.
@@ -81,9 +86,8 @@ pub(crate) enum MatmulRoute {
         product: Kernel<StageArgs>,
         launch: Launch,
     },
-    /// A pass over the weights for each token.
-    Dots(Kernel<QuantDotArgs>),
-    /// The device's GEMM, on panels of dequantized weights unless they are plain floats.
+    Portable(PortableRoute),
+    /// The vendor's GEMM, on panels of dequantized weights unless they are plain floats. Without one, a portable kernel.
     Gemm,
 }
 
@@ -92,13 +96,17 @@ impl Route for MatmulRoute {
         match self {
             Self::Matvec(kernel, _) => kernel.entry,
             Self::Mma { product, .. } => product.entry,
-            Self::Dots(kernel) => kernel.entry,
+            Self::Portable(route) => route.kernel(),
             Self::Gemm => generic::QUANT_PREPARE.entry,
         }
     }
 
     fn group(&self) -> u32 {
-        if let Self::Matvec(_, launch) = self { launch.group } else { 1 }
+        match self {
+            Self::Matvec(_, launch) => launch.group,
+            Self::Portable(route) => route.group(),
+            _ => 1,
+        }
     }
 }
 
@@ -110,12 +118,13 @@ impl Planned for QuantMatmulOp {
         let is_direct =
             matches!(self.weights.format, QuantFormat::F16 | QuantFormat::BF16) && narrow_type(self, card).is_some();
         let most_for_dots = if is_direct { MATVEC_TOKENS } else { DOT_TOKENS };
-        let generic = if self.x.dims::<2>()[0] > most_for_dots {
-            MatmulRoute::Gemm
-        } else {
-            MatmulRoute::Dots(readers(self.weights.format).1)
-        };
-        tuned::choose(self, card).unwrap_or(generic)
+        tuned::choose(self, card).filter(|_| self.bias.is_none()).unwrap_or_else(|| {
+            if self.x.dims::<2>()[0] > most_for_dots && !card.is_opencl() {
+                MatmulRoute::Gemm
+            } else {
+                MatmulRoute::Portable(Multiply::plain(self).choose(card))
+            }
+        })
     }
 
     unsafe fn launch(&self, route: &MatmulRoute, queue: &Queue<'_>) -> Result<()> {
@@ -128,18 +137,18 @@ impl Planned for QuantMatmulOp {
                 MatmulRoute::Mma { stage, product, launch } => {
                     tuned::launch_mma(self, [stage, product], &launch, queue)
                 }
-                MatmulRoute::Dots(_) => in_steps(queue, self, false),
-                MatmulRoute::Gemm => in_steps(queue, self, true),
+                MatmulRoute::Portable(route) => Multiply::plain(self).launch(&route, queue),
+                MatmulRoute::Gemm if queue.call.stream().blas().is_none() => queue.run(&Multiply::plain(self)),
+                MatmulRoute::Gemm => in_steps(queue, self),
             }
         }
     }
 }
 
 /// Prepares a batch of tokens, multiplies it, and finishes it.
-unsafe fn in_steps(queue: &Queue<'_>, op: &QuantMatmulOp, takes_gemm: bool) -> Result<()> {
+unsafe fn in_steps(queue: &Queue<'_>, op: &QuantMatmulOp) -> Result<()> {
     let (weights, [tokens, cols]) = (&op.weights, op.x.dims());
-    let narrow = narrow_type(op, &queue.card).filter(|_| takes_gemm && queue.call.stream().blas().is_some());
-    let staged_type = narrow.unwrap_or(DType::F32);
+    let staged_type = narrow_type(op, &queue.card).unwrap_or(DType::F32);
     let batch = (SCRATCH_BYTES / 4 / weights.rows.max(cols)).clamp(DOT_TOKENS, BATCH_TOKENS).min(tokens);
     let staged = queue.call.scratch_tensor(staged_type, &[batch, cols.next_multiple_of(8)])?;
     let product = queue.call.scratch_tensor(DType::F32, &[batch, weights.rows])?;
@@ -158,17 +167,14 @@ unsafe fn in_steps(queue: &Queue<'_>, op: &QuantMatmulOp, takes_gemm: bool) -> R
             padded: staged.shape()[1], factors,
         } };
         let finish = params! { QuantFinishArgs {
-            product, factors, tokens: count, width: y.shape()[1], swiglu: op.swiglu, residual,
+            product, factors, tokens: count, width: y.shape()[1], bias: op.bias,
+            bias_type: op.bias.unwrap_or(y).dtype, swiglu: op.swiglu, residual,
             residual_stride: residual.map_or(0, stride), y, dtype: y.dtype, stride: stride(y),
         } };
         // SAFETY: the scratch tensors hold `count` tokens each, and the rest are those tokens' rows of the op's.
         unsafe {
             queue.launch(generic::QUANT_PREPARE, &Launch::new([count as u32, 1, 1], group), &prepare)?;
-            if takes_gemm {
-                by_gemm(queue, weights, staged.narrow(1, 0, cols)?, product, &mut panel)?;
-            } else {
-                by_dots(queue, weights, staged, product)?;
-            }
+            by_gemm(queue, weights, staged.narrow(1, 0, cols)?, product, &mut panel)?;
             queue.launch_each(generic::QUANT_FINISH, threads_for(queue, y.len()), &finish)?;
         }
     }
@@ -179,32 +185,12 @@ unsafe fn in_steps(queue: &Queue<'_>, op: &QuantMatmulOp, takes_gemm: bool) -> R
 fn narrow_type(op: &QuantMatmulOp, card: &Card) -> Option<DType> {
     let has_bf16 = card.is_cuda_from(80) || !card.is_cuda_from(0);
     match op.weights.format {
-        _ if op.precise || card.is_opencl() => None,
+        _ if op.precise => None,
         QuantFormat::F16 => Some(DType::F16),
         QuantFormat::F32 => None,
         // Not f16, whose range a dequantized weight may exceed.
         _ => has_bf16.then_some(DType::BF16),
     }
-}
-
-/// `product = staged · Wᵀ`, for padded f32 tokens.
-unsafe fn by_dots(queue: &Queue<'_>, weights: &Weights, staged: Tensor, product: Tensor) -> Result<()> {
-    let (_, kernel) = readers(weights.format);
-    let group = queue.group(kernel, GROUP)?;
-    let width = (weights.cols.div_ceil(8 * ITEMS).next_power_of_two()).min(group as usize);
-    let (layout, teams) = (planes(weights.format, weights.rows, weights.cols), group as usize / width);
-    let most_rows = teams * queue.card.max_groups[0] as usize;
-    for first in (0..weights.rows).step_by(most_rows) {
-        let groups = most_rows.min(weights.rows - first).div_ceil(teams);
-        let launch = Launch::new([groups as u32, product.shape()[0] as u32, 1], group);
-        let args = params! { QuantDotArgs {
-            weights: weights.memory, layout, format: kernel_format(weights.format), first_row: first, width: width as u32,
-            staged, product,
-        } };
-        // SAFETY: the kernel skips rows past the last.
-        unsafe { queue.launch(kernel, &launch, &args)? };
-    }
-    Ok(())
 }
 
 /// `product = staged · Wᵀ`, through `panel` unless the weights have the tokens' type already.

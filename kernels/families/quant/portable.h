@@ -1,0 +1,143 @@
+// What the portable products share: which lines and rows a group takes, and what becomes of a finished sum.
+//
+// Rows go in pairs, half the matrix apart, as SwiGLU takes them. A tile's lines come in one of three ways:
+//
+// - With no `choices`, they are neighbouring tokens.
+// - With `choices` alone, those are the op's experts, and a tile is one choice.
+// - With `tiles` too, `choices` is the order that `group_choices` made.
+
+#include "portable_params.h"
+#include "access.h"
+#include "choices.h"
+#include "octets.h"
+
+// Binds the buffers that both kernels take.
+#define BIND_PRODUCT()                 \
+    GRAL_BIND(const u8, weights);      \
+    GRAL_BIND(const u8, x);            \
+    GRAL_BIND(const u8, norm);         \
+    GRAL_BIND(const u8, bias);         \
+    GRAL_BIND(const u8, residual);     \
+    GRAL_BIND(u8, y);                  \
+    GRAL_BIND(const u32, choices);     \
+    GRAL_BIND(const ExpertTile, tiles); \
+    GRAL_BIND(u32, fault)
+
+typedef struct {
+    // Which of the matrix's blocks of pairs, and the byte where the matrix starts.
+    u64 block, matrix;
+    u64 first;
+    u32 len;
+    // If not, the sums stay zeros.
+    u32 has_weights;
+    u32 is_grouped;
+} Task;
+
+GRAL_FN u64 pairs_in(PortableProduct args) { return (args.layout.rows + 1) / 2; }
+
+// Neighbouring groups take the same rows for different tiles, so that the cache serves all but the first.
+GRAL_FN Task find_task(PortableProduct args, u32 height, const GRAL_GLOBAL u32* choices,
+                       const GRAL_GLOBAL ExpertTile* tiles, GRAL_GLOBAL u32* fault) {
+    Task task;
+    task.block = gral_divide(flat_group(), args.tiles);
+    u64 tile = flat_group() - task.block * args.tiles.value;
+    u32 expert = 0;
+    task.is_grouped = tiles != 0;
+    if (tiles) {
+        expert = tiles[tile].expert;
+        task.first = tiles[tile].first;
+        task.len = tiles[tile].len;
+    } else {
+        task.first = tile * height;
+        task.len = (u32)GRAL_MIN(args.lines - task.first, (u64)height);
+        if (choices) expert = expert_of(choices, args.index_words, (u32)tile, args.count);
+        if (expert == args.count && gral_thread() == 0) *fault = 1;
+    }
+    task.matrix = expert * args.layout.rows * args.layout.row_bytes;
+    task.has_weights = task.len > 0 && expert < args.count;
+    return task;
+}
+
+// Past the tile's last line it is the first.
+GRAL_FN u64 line_of(Task task, const GRAL_GLOBAL u32* choices, u32 place) {
+    u64 at = task.first + (place < task.len ? place : 0);
+    return task.is_grouped ? choices[at] : at;
+}
+
+GRAL_FN u64 input_offset(PortableProduct args, u64 line) { return gral_divide(line, args.sharing) * args.x_stride; }
+
+// Past the last row it is the last row.
+GRAL_FN u64 row_offset(PortableProduct args, Task task, u64 pair, u32 second) {
+    return task.matrix + GRAL_MIN(pair + second * pairs_in(args), args.layout.rows - 1) * args.layout.row_bytes;
+}
+
+// An octet of a token, times any norm's weight. It gives the sum of the squares of the token's own values.
+GRAL_FN float load_input(const GRAL_GLOBAL u8* token, const GRAL_GLOBAL u8* norm, u32 type, u32 octet, float* values) {
+    float squares = 0.0f, weights[8];
+    quant_load_floats(token, octet, type, values);
+    if (norm) {
+        quant_load_floats(norm, octet, type, weights);
+        GRAL_UNROLL for (u32 i = 0; i < 8; i++) {
+            squares += values[i] * values[i];
+            values[i] *= weights[i];
+        }
+    }
+    return squares;
+}
+
+// Values 32 * group to 32 * group + 31, with one branch on their type before all the loads.
+GRAL_FN void load_group_of_floats(const GRAL_GLOBAL u8* data, u32 group, u32 type, float* values) {
+    if (type == GRAL_F32) {
+        GRAL_UNROLL for (u32 i = 0; i < 4; i++) quant_load_floats(data, 4 * (u64)group + i, GRAL_F32, values + 8 * i);
+    } else if (type == GRAL_F16) {
+        GRAL_UNROLL for (u32 i = 0; i < 4; i++) quant_load_floats(data, 4 * (u64)group + i, GRAL_F16, values + 8 * i);
+    } else {
+        GRAL_UNROLL for (u32 i = 0; i < 4; i++) quant_load_floats(data, 4 * (u64)group + i, GRAL_BF16, values + 8 * i);
+    }
+}
+
+GRAL_FN float norm_factor(float squares, u64 cols, float eps) { return rsqrtf(squares / (float)cols + eps); }
+
+// One group of a quantized row, as it was loaded.
+typedef struct {
+    gral_chunk numbers[2];
+    quant_side side;
+} WeightGroup;
+
+GRAL_FN WeightGroup load_weight_group(const GRAL_GLOBAL u8* row, Planes layout, Format format, u32 group) {
+    WeightGroup loaded = {{{{0, 0, 0, 0}}, {{0, 0, 0, 0}}}, {0, 0, {0, 0}}};
+    const GRAL_GLOBAL u8* numbers = row + layout.numbers;
+    if (QUANT_HAS_BIT_PAIRS(format)) {
+        gral_u32x2 words = ((const GRAL_GLOBAL gral_u32x2*)numbers)[group];
+        loaded.numbers[0].words[0] = words.x;
+        loaded.numbers[0].words[1] = words.y;
+    } else if (QUANT_HAS_NIBBLES(format)) {
+        loaded.numbers[0] = gral_load_chunk(numbers, group);
+    } else {
+        loaded.numbers[0] = gral_load_chunk(numbers, 2 * group);
+        loaded.numbers[1] = gral_load_chunk(numbers, 2 * group + 1);
+    }
+    loaded.side = quant_load_side(row, layout, format, group, 0);
+    return loaded;
+}
+
+// The numbers of a quad, which is a constant, as bytes.
+GRAL_FN u32 weight_quad(WeightGroup group, Format format, u32 quad) {
+    if (!QUANT_HAS_NIBBLES(format)) return group.numbers[quad / 4].words[quad % 4];
+    u32 word = QUANT_HAS_BIT_PAIRS(format) ? group.numbers[0].words[quad / 4] : group.numbers[0].words[quad / 2];
+    return quant_decode_quad(word, group.side, format, quad);
+}
+
+// Ends the products of a line with a pair of rows.
+GRAL_FN void finish_pair(PortableProduct args, const GRAL_GLOBAL u8* bias, const GRAL_GLOBAL u8* residual,
+                         GRAL_GLOBAL u8* y, u64 line, u64 pair, float first, float second) {
+    const u64 other = pair + pairs_in(args);
+    if (bias) first += gral_load(bias, pair, args.bias_type);
+    if (bias && other < args.layout.rows) second += gral_load(bias, other, args.bias_type);
+    if (args.swiglu) first = quant_swiglu(first, second);
+    const u32 has_second = !args.swiglu && other < args.layout.rows;
+    if (residual) first += gral_load(residual, line * args.residual_stride + pair, args.y_type);
+    if (residual && has_second) second += gral_load(residual, line * args.residual_stride + other, args.y_type);
+    gral_store(y, line * args.y_stride + pair, args.y_type, first);
+    if (has_second) gral_store(y, line * args.y_stride + other, args.y_type, second);
+}

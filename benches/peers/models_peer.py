@@ -168,6 +168,23 @@ def attention_latent(batch: int, keys: int, heads: int, dim: int, width: int) ->
     return {"FlashInfer MLA": work} if HAS_FLASHINFER else {}
 
 
+def attention_training(batch: int, tokens: int, heads: int, kv_heads: int, dim: int, causal: int) -> Peers:
+    def both_passes(backend: SDPBackend) -> Work:
+        def call(q: Tensor, k: Tensor, v: Tensor, dy: Tensor) -> tuple[Tensor, ...]:
+            leaves = [tensor.transpose(1, 2).requires_grad_() for tensor in (q, k, v)]
+            with torch.enable_grad(), sdpa_kernel(backend):
+                y = F.scaled_dot_product_attention(*leaves, is_causal=bool(causal), enable_gqa=True)
+                return torch.autograd.grad(y, leaves, dy.transpose(1, 2))
+
+        queries, keys = (batch, tokens, heads, dim), (batch, tokens, kv_heads, dim)
+        return Work(partial(randoms, queries, keys, keys, queries), call)
+
+    return {
+        "PyTorch FlashAttention 2": partial(both_passes, SDPBackend.FLASH_ATTENTION),
+        "cuDNN": partial(both_passes, SDPBackend.CUDNN_ATTENTION),
+    }
+
+
 def q4(tokens: int, rows: int, cols: int) -> Peers:
     group = 32
 
@@ -308,6 +325,7 @@ KINDS: dict[str, Callable[..., Peers]] = {
     "attention_mixed": attention_mixed,
     "attention_unequal": attention_unequal,
     "attention_latent": attention_latent,
+    "attention_training": attention_training,
     "q4": q4,
     "quantized": quantized,
     "experts": experts,

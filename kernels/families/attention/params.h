@@ -133,3 +133,9 @@ typedef struct {
 #define HOPPER_WIDE_KEYS 80
 #define HOPPER_SHARED_BYTES 164864
 #define HOPPER_WIDE_SHARED_BYTES 230400
+
+// Of latent.h, whose group is as large: a tile's rows and a block's keys, and the widest key and value.
+#define LATENT_ROWS 64
+#define LATENT_DIM 576
+#define LATENT_V_DIM 512
+#define LATENT_SHARED_BYTES 231424

@@ -5,10 +5,8 @@
 // running softmax. The values arrive while the keys are scored, and the next keys while the values are weighed. Tensor
 // cores, and the reads of shared memory that feed them, bound it.
 
-#include "running.h"
-#include "staging.h"
+#include "products.h"
 
-// A warp has STACK fragments one below the other, so that each read of a key or a value serves them all.
 template <u32 WIDTH, u32 STACK> GRAL_FN void prefill(const Tensors& t, const Attention& op, const Schedule& schedule) {
     GRAL_START();
     constexpr u32 ROWS = PREFILL_ROWS * STACK, KEYS = PREFILL_KEYS;
@@ -19,7 +17,6 @@ template <u32 WIDTH, u32 STACK> GRAL_FN void prefill(const Tensors& t, const Att
     if (gral_thread() == 0) task = find_task(&t, &op, &schedule, gral_group());
     gral_barrier();
     if (!task.parts) return;
-    const u32 lane = gral_thread() % GRAL_WARP;
     // The shuffle tells the compiler that this is the same for every lane.
     const u32 first_row = gral_shuffle(gral_thread() / GRAL_WARP, 0) * STACK * FRAGMENT_HEIGHT;
     const u32 own_queries = shared_address(queries) + first_row * 128;
@@ -29,28 +26,15 @@ template <u32 WIDTH, u32 STACK> GRAL_FN void prefill(const Tensors& t, const Att
     stage_block<KEYS, WIDTH, CACHE>(keys, t.k, places.k, (u32)op.dim / 8);
     Running running[STACK];
     Fragment sums[STACK][WIDTH / 8] = {};
-#define FOR_EACH_LEVEL GRAL_UNROLL for (u32 level = 0; level < STACK; level++)
     FOR_EACH_LEVEL running[level].start(t, op, task, first_row + FRAGMENT_HEIGHT * level);
 
-    // The rows that the lane names in the first 16 columns. One operation moves them to any other 16.
-    const u32 by_column = staged_at(0, lane % 16, lane / 16);
-    const u32 by_row = staged_at(0, lane / 16 * 8 + lane % 8, lane / 8 % 2);
-#define moved(rows, at, step) (((at) ^ (step) % 4 * 32) + (step) / 4 * ((rows) * 128))
     GRAL_NO_UNROLL for (Index first = task.keys.begin; first < task.keys.end; first += KEYS) {
         await_copies();
         gral_barrier();
         stage_block<KEYS, WIDTH, CACHE>(values, t.v, places.v, (u32)op.v_dim / 8);
         places = find_block<KEYS>(t, op, task, first + KEYS);
         Fragment scores[STACK][KEYS / 8] = {};
-        u32 left[STACK][4], right[4];
-        GRAL_UNROLL for (u32 step = 0; step < WIDTH / 16; step++) {
-            FOR_EACH_LEVEL load_matrices<false>(left[level], own_queries + moved(ROWS, by_column, step) + level * 2048);
-            GRAL_UNROLL for (u32 n = 0; n < KEYS / 8; n += 2) {
-                load_matrices<false>(right, shared_address(keys) + moved(KEYS, by_row, step) + n * 1024);
-                FOR_EACH_LEVEL multiply<MMA_TYPE>(scores[level][n].values, left[level], right);
-                FOR_EACH_LEVEL multiply<MMA_TYPE>(scores[level][n + 1].values, left[level], right + 2);
-            }
-        }
+        score_block<WIDTH, ROWS>(scores, own_queries, shared_address(keys));
 
         await_copies();
         gral_barrier();
@@ -61,14 +45,7 @@ template <u32 WIDTH, u32 STACK> GRAL_FN void prefill(const Tensors& t, const Att
                                               fades);
             fade_sums(sums[level], fades);
         }
-        GRAL_UNROLL for (u32 step = 0; step < KEYS / 16; step++) {
-            FOR_EACH_LEVEL to_left_side<MMA_TYPE>(scores[level] + 2 * step, left[level]);
-            GRAL_UNROLL for (u32 n = 0; n < WIDTH / 8; n += 2) {
-                load_matrices<true>(right, shared_address(values) + moved(KEYS, by_column, n / 2) + step * 2048);
-                FOR_EACH_LEVEL multiply<MMA_TYPE>(sums[level][n].values, left[level], right);
-                FOR_EACH_LEVEL multiply<MMA_TYPE>(sums[level][n + 1].values, left[level], right + 2);
-            }
-        }
+        weigh_block(sums, scores, shared_address(values));
     }
     // A task with no keys has not yet waited for the copies that it started.
     await_copies();

@@ -80,26 +80,26 @@ struct Running {
         return {{}, total == 0 ? LOWEST : tops[own] * unit(t, op, own), total};
     }
 
-    // Writes whole rows of sums, whose fragments lie side by side, to y or as the result of a part.
+    // Writes rows of sums, whose fragments lie side by side from `column` on, to y or as the result of a part.
     template <u32 COUNT>
     METHOD void finish(const Tensors& t, const Attention& op, const Schedule& schedule, const Task& task, u32 first_row,
-                       Fragment (&sums)[COUNT]) const {
+                       Fragment (&sums)[COUNT], u32 column = 0) const {
         FOR_EACH_OWN_ROW {
             const Index number = first_row + fragment_row(own);
             const Row row = row_of(&op, &task, number);
             const Partial all = result(t, op, own);
-            const u32 columns = number < task.rows ? (u32)op.v_dim : 0;
-            const bool leads = columns && fragment_column(0) == 0;
+            const u32 columns = number < task.rows ? (u32)op.v_dim - GRAL_MIN(column, (u32)op.v_dim) : 0;
+            const bool leads = columns && column + fragment_column(0) == 0;
             if (task.parts > 1) {
                 float* partial = partial_of(&t, &schedule, &task, task.part, number);
-                store_row<GRAL_F32>((u8*)partial, sums, own, columns);
+                store_row<GRAL_F32>((u8*)(partial + column), sums, own, columns);
                 if (leads) partial[schedule.slab] = all.top, partial[schedule.slab + 1] = all.total;
                 continue;
             }
             const Closing closing = close_row(&t, &op, row.head, all.top, all.total);
             if (leads && t.lse) t.lse[number_of_row(&op, &task, row)] = closing.lse;
             FOR_EACH_OWN_VALUE(COUNT) sums[n].at(own, i) = all.total == 0 ? 0.0f : sums[n].at(own, i) * closing.scale;
-            u8* y = t.y + offset_of_row(op.y, &task, row) * GRAL_SIZE(op.y_type);
+            u8* y = t.y + (offset_of_row(op.y, &task, row) + column) * GRAL_SIZE(op.y_type);
             if (op.y_type == GRAL_F32) store_row<GRAL_F32>(y, sums, own, columns);
             else if (CACHE == GRAL_F8E4M3 && op.y_type == GRAL_BF16) store_row<GRAL_BF16>(y, sums, own, columns);
             else store_row<MMA_TYPE>(y, sums, own, columns);

@@ -6,4 +6,9 @@
     variant("decode", "decode.h", "").for_types("CACHE", &["f16", "bf16", "f8e4m3"]).on(TENSOR_CORES),
     variant("prefill", "prefill.h", "").for_types("CACHE", &["f16", "bf16", "f8e4m3"]).on(TENSOR_CORES),
     variant("hopper", "hopper.h", "").for_types("CACHE", HALVES).on(&[CudaExactly(90)]),
+    variant("latent", "latent.h", "").for_types("CACHE", HALVES).on(&[CudaExactly(90)]),
+    variant("deltas", "deltas.h", ""),
+    variant("backward", "backward_generic.h", ""),
+    variant("backward_mma", "backward_mma.h", "").for_types("CACHE", HALVES).on(TENSOR_CORES),
+    variant("backward_hopper", "backward_hopper.h", "").for_types("CACHE", HALVES).on(&[CudaExactly(90)]),
 ]

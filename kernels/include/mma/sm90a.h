@@ -77,11 +77,26 @@ template <u32 COUNT> GRAL_FN void pin(u32 (&sides)[COUNT][4]) {
 
 // c = a * b^T, or with `adds` c += that, over 16 columns of two matrices in shared memory.
 template <u32 TYPE, u32 COUNT> GRAL_FN void multiply_shared(Fragment (&c)[COUNT], u64 a, u64 b, u32 adds) {
-    static_assert(COUNT == 10 || COUNT == 16, "each width has its own instruction");
-    if constexpr (COUNT == 10) {
+    static_assert(COUNT == 8 || COUNT == 10 || COUNT == 16, "each width has its own instruction");
+    if constexpr (COUNT == 8) {
+        WGMMA(64, "%34", "%32, %33, adds, 1, 1, 0, 0", "l"(a), "l"(b), "r"(adds));
+    } else if constexpr (COUNT == 10) {
         WGMMA(80, "%42", "%40, %41, adds, 1, 1, 0, 0", "l"(a), "l"(b), "r"(adds));
     } else {
         WGMMA(128, "%66", "%64, %65, adds, 1, 1, 0, 0", "l"(a), "l"(b), "r"(adds));
+    }
+}
+
+// The same for a left side in registers.
+template <u32 TYPE, u32 COUNT>
+GRAL_FN void multiply_shared(Fragment (&c)[COUNT], const u32 (&a)[4], u64 b, u32 adds) {
+    static_assert(COUNT == 8 || COUNT == 16, "each width has its own instruction");
+    if constexpr (COUNT == 8) {
+        WGMMA(64, "%37", "{%32, %33, %34, %35}, %36, adds, 1, 1, 0",
+              "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(adds));
+    } else {
+        WGMMA(128, "%69", "{%64, %65, %66, %67}, %68, adds, 1, 1, 0",
+              "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(adds));
     }
 }
 

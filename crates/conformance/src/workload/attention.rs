@@ -3,13 +3,14 @@
 use std::ops::Range;
 use std::thread;
 
-use gral::DType::{BF16, F8E4M3};
+use gral::DType::{BF16, F8E4M3, F32};
 
 use super::window::placed;
 use super::{Prepared, Sampling, Workload};
 use crate::case::Case;
 use crate::compare::compare;
 use crate::generate::spec::{Spec, rtol};
+use crate::ops::attention::backward::gradients;
 use crate::ops::attention::batch::{Batch, Sequence};
 use crate::ops::attention::spec::{self, Options};
 use crate::reference::Tensors;
@@ -50,7 +51,14 @@ pub(super) const PAGED: &[(&str, [usize; 8])] = &[
     ("window_decode_16x32k", [16, 1, 32768, 1024, 32, 8, 128, 0]),
     ("window_prefill_32k", [1, 32768, 32768, 1024, 32, 8, 128, 0]),
     ("fp8_cache_64x2k", [64, 1, 2048, 0, 32, 8, 128, 1]),
+    ("fp8_prefill_4k", [4, 4096, 4096, 0, 32, 8, 128, 1]),
+    ("fp8_prefill_dim64", [4, 4096, 4096, 0, 64, 8, 64, 1]),
+    ("fp8_prefill_dim256", [2, 4096, 4096, 0, 16, 8, 256, 1]),
 ];
+
+/// Batch, tokens, heads, key heads, head size, and 1 if causal. The forward and the backward pass are timed together.
+pub(super) const TRAINING: &[(&str, [usize; 6])] =
+    &[("train_attention_4k", [4, 4096, 32, 8, 128, 1]), ("train_attention_gpt2", [8, 1024, 12, 12, 64, 1])];
 
 /// Prompts, the new tokens of each, sequences with one new token, the keys of all, heads, key heads and head size.
 pub(super) const MIXED: &[(&str, [usize; 7])] = &[("packed_mix", [2, 512, 62, 2048, 32, 8, 128])];
@@ -105,6 +113,16 @@ pub(super) fn unequal([batch, keys, heads, kv_heads, dim]: [usize; 5]) -> Worklo
 pub(super) fn latent([batch, keys, heads, dim, width]: [usize; 5]) -> Workload {
     let spec = spec::attention([BF16; 2], [1, heads, 1, dim], keys, &vec![keys as i64; batch]);
     row(spec.latent(width).paged(PAGE_SIZE, false), batch * keys)
+}
+
+pub(super) fn training([batch, tokens, heads, kv_heads, dim, causal]: [usize; 6]) -> Workload {
+    let forward = dense([batch, tokens, tokens, heads, kv_heads, dim, causal]).spec;
+    let (y, work) = (forward.operand("y").shape, forward.work);
+    // The first query's gradient is 0 but for rounding.
+    let spec = gradients(forward).without("length").without("y").without("lse").spread(3.0 * rtol(BF16), 1e-3);
+    let mut spec = spec.output("y", BF16, &y).output("lse", F32, &y[..3]);
+    spec.work += work;
+    Workload::new("", spec, Sampling::Gradients)
 }
 
 /// One head of a few of a sequence's queries.
@@ -169,6 +187,37 @@ impl Prepared<'_> {
             checks.into_iter().try_for_each(|check| check.join().expect("the reference does not panic"))
         })
     }
+
+    /// Checks the gradients of one token and of one key, at a place in thousandths of the way along the sequences, the
+    /// tokens and the key heads. Each is a call of its own with those that it has weights with, and with the device's
+    /// `y` and `lse`.
+    pub(super) fn check_gradients(&self, at: usize) -> Checked {
+        let spec = &self.workload.spec;
+        let (batch, tokens) = (Batch::of(&spec.call.params, &self.inputs)?, spec.operand("q").shape[1]);
+        let [index, own, kv_head] = [batch.sequences.len(), tokens, batch.kv_heads].map(|len| placed(len, 1, at));
+        let (sequence, sharing) = (&batch.sequences[index.start], batch.heads / batch.kv_heads);
+        let seen = |token: usize| batch.seen(sequence, sequence.rows.start + token);
+        let first_viewer = (0..tokens).find(|&token| seen(token).contains(&own.start)).unwrap_or(tokens);
+        let calls: [(_, _, &[&str]); 2] =
+            [(own.clone(), seen(own.start), &["dq"]), (first_viewer..tokens, own.clone(), &["dk", "dv"])];
+        for (tokens, keys, gradients) in calls {
+            let of_queries = [index.clone(), tokens, kv_head.start * sharing..kv_head.end * sharing];
+            let of_keys = [index.clone(), keys, kv_head.clone()];
+            let ranges = |key: &str| if key.ends_with(['k', 'v']) { &of_keys } else { &of_queries };
+            let download = |keys: &[&str]| -> Checked<Tensors> {
+                keys.iter().map(|&key| Ok((key.into(), self.download(key, ranges(key))?))).collect()
+            };
+            let (inputs, got) = (download(&["q", "k", "v", "y", "lse", "dy"])?, download(gradients)?);
+            let call = spec.clone().param("causal", false).call;
+            let mut case = Case { call, inputs, outputs: got.clone(), ..Case::default() };
+            spec.answer(&mut case)?;
+            for (key, got) in &got {
+                compare(key, got, &case.outputs[key], case.call.tolerance[key])
+                    .map_err(|reason| Failure::Wrong(format!("in the window {:?}, {reason}", ranges(key))))?;
+            }
+        }
+        Ok(())
+    }
 }
 
 #[cfg(test)]
@@ -188,6 +237,7 @@ mod tests {
             mixed([2, 20, 3, 50, 4, 2, 16]),
             unequal([5, 100, 4, 2, 16]),
             latent([3, 90, 4, 576, 512]),
+            training([2, 50, 6, 2, 16, 1]),
         ];
         for (row, stream) in rows.iter().zip(std::iter::repeat(&stream())) {
             assert_eq!(row.check(stream, 0).err().map(|failure| failure.to_string()), None, "{}", row.spec.name());

@@ -51,6 +51,8 @@ enum Sampling {
     Windows(&'static str),
     /// A few queries of one of attention's heads, over all the keys that they see.
     Heads,
+    /// The gradients of one of attention's tokens, and of one of its keys.
+    Gradients,
     /// A few outputs of one token's choices of experts.
     Choices,
     /// `x` holds [`NEEDLE`] at a flat index, and `y` is one known number.
@@ -141,6 +143,7 @@ impl Workload {
             Sampling::Windows(axes) => places.into_iter().try_for_each(|at| prepared.check_window(axes, at))?,
             Sampling::Heads => prepared.check_heads(&places)?,
             Sampling::Choices => places.into_iter().try_for_each(|at| prepared.check_choices(at))?,
+            Sampling::Gradients => places.into_iter().try_for_each(|at| prepared.check_gradients(at))?,
             Sampling::Needle { answer, .. } => {
                 let got = prepared.download("y", &[])?;
                 compare("y", &got, &Tensor::from_floats(got.dtype, &[], [answer]), Default::default())

@@ -68,6 +68,7 @@ pub fn all(shrink: usize) -> Vec<Workload> {
         family("attention_mixed", attention::MIXED, [4, shrink], attention::mixed),
         family("attention_unequal", attention::UNEQUAL, [2, shrink], attention::unequal),
         family("attention_latent", attention::LATENT, [2, shrink], attention::latent),
+        family("attention_training", attention::TRAINING, [2, shrink], attention::training),
         family("q4", Q4, [2, shrink], |sizes| quantized("q4_k", sizes)),
         FORMATS
             .iter()

@@ -1,5 +1,6 @@
-//! Attention, alone and as a decoder's whole step.
+//! Attention, alone, as a decoder's whole step, and backward.
 
+pub(crate) mod backward;
 pub(crate) mod batch;
 mod cases;
 mod random;
@@ -20,6 +21,14 @@ use crate::run::arguments::Arguments;
 pub(super) const OPS: &[Op] = &[
     Op { name: "attention", run: run_attention, reference: reference::attention, cases, random, weight: 20 },
     Op { name: "append_attention", run: run_step, reference: reference::step, cases, random, weight: 14 },
+    Op {
+        name: "attention_backward",
+        run: backward::run,
+        reference: backward::reference,
+        cases: backward::cases,
+        random: random::backward,
+        weight: 10,
+    },
 ];
 
 /// The types of the queries and of a cache that is not FP8.

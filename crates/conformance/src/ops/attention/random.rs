@@ -3,6 +3,7 @@
 use gral::DType::{self, F8E4M3, F32};
 
 use super::TYPES;
+use super::backward::gradients;
 use super::spec::{Options, attention, indices};
 use crate::generate::data::Data;
 use crate::generate::draw::Draw;
@@ -23,12 +24,7 @@ struct Sizes {
 }
 
 pub(super) fn random(draw: &mut Draw, op: &str) -> Spec {
-    // A tiny case fills no tile of a tuned kernel, and splits no keys.
-    if draw.one_in(2) {
-        draw.room = draw.room.max(1 << draw.between(14..=19));
-    }
-    // One option in this many is taken, so that some calls have one alone and some have most.
-    let rarity = draw.pick(&[2, 2, 3, 4, 10]);
+    let rarity = draw_room_and_rarity(draw);
     let (appends, is_packed, is_paged) = (op == "append_attention", draw.one_in(rarity), draw.one_in(rarity));
     let (dim, width) = draw_widths(draw, rarity);
     let Sizes { queries, lengths, capacity, heads, kv_heads } = draw_sizes(draw, dim.max(width), appends, is_packed);
@@ -41,8 +37,7 @@ pub(super) fn random(draw: &mut Draw, op: &str) -> Spec {
         spec = spec.values(width);
     }
     if is_packed {
-        let padding = [draw.pick(&[0, 0, 0, 0, 0, 1, 3]), draw.pick(&[0, 0, 0, 1, 5, 40])];
-        spec = spec.packed(&queries, padding);
+        spec = spec.packed(&queries, draw_padding(draw));
     }
     if appends {
         spec = draw_step(draw, spec, [dim, capacity], rarity);
@@ -55,6 +50,72 @@ pub(super) fn random(draw: &mut Draw, op: &str) -> Spec {
         spec = spec.paged(page_size, !(is_faulty && is_packed) && draw.one_in(3));
     }
     spec = draw_scores(draw, spec, types[1], rarity);
+    spec = draw_indices(draw, spec, is_faulty);
+    if !appends {
+        spec = draw_visibility(draw, spec, is_packed, is_paged);
+    }
+    // Special values in all at once would leave little to compare.
+    let unusual = draw.pick(&["q", "q", "k", "v", "v", "new_k", "new_v"]);
+    draw.with_extreme(spec, &[unusual])
+}
+
+pub(super) fn backward(draw: &mut Draw, _: &str) -> Spec {
+    let rarity = draw_room_and_rarity(draw);
+    let (is_packed, (dim, width)) = (draw.one_in(rarity), draw_widths(draw, rarity));
+    let Sizes { mut queries, mut lengths, mut capacity, heads, kv_heads } =
+        draw_sizes(draw, dim.max(width), false, is_packed);
+    // In training a sequence has a query for each key.
+    if draw.one_in(2) {
+        capacity = (capacity * queries[0].max(1)).isqrt();
+        lengths.iter_mut().for_each(|length| *length = draw.size(capacity).max(draw.size(capacity)) as i64);
+        queries = lengths.iter().map(|&length| if is_packed { length as usize } else { capacity }).collect();
+    }
+    let mut spec = attention([draw.float(); 2], [queries[0], heads, kv_heads, dim], capacity, &lengths);
+    if width != dim {
+        spec = spec.values(width);
+    }
+    if is_packed {
+        spec = spec.packed(&queries, draw_padding(draw));
+    }
+    match draw.between(0..=7) {
+        0 => spec = spec.param("scale", draw.pick(&[0.0, -1.3, 8.0]) / (dim as f64).sqrt()),
+        1 | 2 => drop(spec.call.params.0.remove("scale")),
+        _ => {}
+    }
+    if draw.one_in(rarity) {
+        spec = spec.named("window", draw.size(capacity + 2));
+    }
+    if draw.one_in(rarity + 4) {
+        spec = spec.sinks();
+    }
+    let is_faulty = draw.wild && draw.one_in(4);
+    spec = draw_indices(draw, spec, is_faulty);
+    spec = if draw.one_in(3) { spec.named("causal", false) } else { spec };
+    spec = gradients(if draw.one_in(3) { spec.without("length") } else { spec });
+    if draw.wild && draw.one_in(8) {
+        let key = draw.pick(&["q", "k", "v", "dy"]);
+        let period = count(&spec.operand(key).shape) / 2 + 2;
+        spec = spec.holding(key, Data::Sprinkled(period, f64::NAN));
+    }
+    spec
+}
+
+/// One option in so many is then taken, so that some calls have one alone and some have most.
+fn draw_room_and_rarity(draw: &mut Draw) -> usize {
+    // A tiny case fills no tile of a tuned kernel, and splits no keys.
+    if draw.one_in(2) {
+        draw.room = draw.room.max(1 << draw.between(14..=19));
+    }
+    draw.pick(&[2, 2, 3, 4, 10])
+}
+
+/// The rows before and after a packed batch's sequences.
+fn draw_padding(draw: &mut Draw) -> [usize; 2] {
+    [draw.pick(&[0, 0, 0, 0, 0, 1, 3]), draw.pick(&[0, 0, 0, 1, 5, 40])]
+}
+
+/// Draws the types of the indices, and any faults in them.
+fn draw_indices(draw: &mut Draw, mut spec: Spec, is_faulty: bool) -> Spec {
     for (input, _) in &mut spec.inputs {
         if matches!(input.key, "length" | "query_starts" | "page_table") {
             input.dtype = draw.index();
@@ -63,12 +124,7 @@ pub(super) fn random(draw: &mut Draw, op: &str) -> Spec {
     for _ in 0..if is_faulty { draw.between(1..=2) } else { 0 } {
         spec = draw_fault(draw, spec);
     }
-    if !appends {
-        spec = draw_visibility(draw, spec, is_packed, is_paged);
-    }
-    // Special values in all at once would leave little to compare.
-    let unusual = draw.pick(&["q", "q", "k", "v", "v", "new_k", "new_v"]);
-    draw.with_extreme(spec, &[unusual])
+    spec
 }
 
 /// The widths of a key and of a value.

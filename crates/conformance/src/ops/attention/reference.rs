@@ -19,7 +19,7 @@ const SAFE: f64 = 1e37;
 
 /// How a kernel may round the queries and the weights, over a cache of some type.
 #[derive(Clone, Copy)]
-struct Narrowing {
+pub(super) struct Narrowing {
     roundoff: f64,
     /// The error of a subnormal number, and the greatest number.
     floor: f64,
@@ -27,14 +27,14 @@ struct Narrowing {
 }
 
 impl Narrowing {
-    fn over(cache: DType) -> Self {
+    pub fn over(cache: DType) -> Self {
         // Over FP8 it may take either 16-bit type, so this is the worse of the two in each respect.
         let [coarse, short] = if cache == F8E4M3 { [BF16, F16] } else { [cache; 2] }.map(Element::of);
         Self { roundoff: coarse.roundoff(), floor: short.roundoff() * short.least_normal, most: short.most }
     }
 
     /// `unit` is what 1 stands for in the narrow type.
-    fn round(self, x: Bounded, unit: f64) -> Bounded {
+    pub fn round(self, x: Bounded, unit: f64) -> Bounded {
         x.loosen((self.roundoff * (x.value.abs() + x.error)).max(self.floor * unit))
     }
 

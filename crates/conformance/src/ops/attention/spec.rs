@@ -160,7 +160,7 @@ impl Options for Spec {
 
 /// Puts NaN wherever the cache is not in use, and nonsense in the page table's entries that are not needed. The newest
 /// key and those at the edges of the first and last windows get much weight, so that a wrong bound shows.
-fn shape_the_cache(case: &mut Case) {
+pub(super) fn shape_the_cache(case: &mut Case) {
     let batch = Batch::of(&case.call.params, &case.inputs).expect("a generated case has its tensors");
     let (q, appends) = (case.inputs["q"].clone(), case.inputs.contains_key("new_k"));
     let (Batch { heads, kv_heads, dim, page_size, .. }, pool) = (&batch, case.inputs["k"].shape[0]);

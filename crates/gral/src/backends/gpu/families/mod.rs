@@ -81,6 +81,6 @@ pub(super) fn dispatch<V: Visitor>(op: &Op, visitor: V) -> Option<V::Output> {
         Op::QuantMatmul(op) => visitor.visit(op),
         Op::Attention(op) => visitor.visit(&Attend::of(op)),
         Op::AppendAttention(op) => visitor.visit(&Attend::appending(op)),
-        Op::AttentionBackward(_) => return None,
+        Op::AttentionBackward(op) => visitor.visit(op),
     })
 }

@@ -94,6 +94,19 @@ fn attend(dtype: DType, [batch, tokens, keys]: [usize; 3], [heads, kv_heads, dim
     AttentionOp::plain(1.0, true, [q, k, k, q]).into()
 }
 
+fn differentiate(dtype: DType, [batch, tokens]: [usize; 2], [heads, kv_heads, dim]: [usize; 3]) -> Op {
+    let (q, k) = (tensor(dtype, &[batch, tokens, heads, dim]), tensor(dtype, &[batch, tokens, kv_heads, dim]));
+    let (scale, causal, window, lengths, query_starts, lse) = (1.0, true, 0, None, None, tensor(F32, &q.shape()[..3]));
+    let ([y, dy, dq], [v, dk, dv]) = ([q; 3], [k; 3]);
+    AttentionBackwardOp { scale, causal, window, q, k, v, lengths, query_starts, y, lse, dy, dq, dk, dv }.into()
+}
+
+fn attend_latent(heads: usize) -> Op {
+    let (q, k) = (tensor(BF16, &[64, 1, heads, 576]), tensor(BF16, &[64, 4096, 1, 576]));
+    let (v, y) = (k.narrow(3, 0, 512).unwrap(), tensor(BF16, &[64, 1, heads, 512]));
+    AttentionOp { v_dim: 512, ..AttentionOp::plain(1.0, true, [q, k, v, y]) }.into()
+}
+
 fn convolve(channels: usize, side: usize, size: usize, groups: usize) -> Op {
     let window = Window { size: [size; 2], pads: [size / 2; 2], strides: [1; 2], dilations: [1; 2] };
     let (x, w) = (tensor(F32, &[64, channels, side, side]), tensor(F32, &[channels, channels / groups, size, size]));
@@ -157,6 +170,9 @@ fn rows() -> Vec<(&'static str, Op)> {
         ("Gemma 2: prefill", attend(BF16, [2, 4096, 4096], [16, 8, 256])),
         ("GPT-2: prefill", attend(BF16, [8, 1024, 1024], [12, 12, 64])),
         ("MiniLM: attention in f32", attend(F32, [32, 128, 128], [12, 12, 32])),
+        ("DeepSeek-V3: latent attention", attend_latent(128)),
+        ("Llama 3 8B: attention's gradients", differentiate(BF16, [4, 4096], [32, 8, 128])),
+        ("GPT-2: attention's gradients", differentiate(BF16, [8, 1024], [12, 12, 64])),
         ("ResNet-18: a convolution, with no library", convolve(128, 28, 3, 1)),
         ("ConvNeXt: a depthwise convolution, with no library", convolve(192, 28, 7, 192)),
         ("ResNet-18: max pooling", pool(PoolMode::Max, [113, 56], 3)),

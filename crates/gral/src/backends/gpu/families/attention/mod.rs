@@ -1,17 +1,15 @@
 //! Attention: launches that plan its tasks, prepare its heads, attend, and merge the parts, each only where needed.
 
+mod backward;
 mod layout;
 mod schedule;
 
 use gral_kernels::families::attention::*;
 
-use self::schedule::{AttentionRoute, Body, Pass, has_few_octets, is_in_runs};
+use self::schedule::{AttentionRoute, Body, Pass};
 use crate::backend::{AppendAttentionOp, AttentionOp, Memory, Tensor};
 use crate::backends::gpu::{Card, GROUP, Launch, Planned, Queue, params};
 use crate::{DType, Result};
-
-/// In the decoding kernel each task appends every new token that it reads. With more, a launch of their own costs less.
-const MOST_FUSED_TOKENS: usize = 16;
 
 /// Attention, after any norm, rope and append of the new tokens.
 #[derive(Clone, Copy)]
@@ -45,18 +43,20 @@ impl<'a> Attend<'a> {
         Self { op: appended.attention(), appended: Some(appended) }
     }
 
+    /// Checks the sequences, clears the padding, and lists the tasks of the passes for few rows and for many.
+    ///
     /// # Safety
     ///
     /// As for [`Planned::launch`], here and in the other steps.
-    unsafe fn plan(&self, route: &AttentionRoute, op: Attention, queue: &Queue<'_>) -> Result<Plans> {
+    unsafe fn plan(&self, [few, many]: [Option<Pass>; 2], op: Attention, queue: &Queue<'_>) -> Result<Plans> {
         let AttentionOp { query_starts: starts, lengths, y, lse, .. } = self.op;
         let list = |pass: Option<Pass>| {
             let bytes = pass.map(|pass| pass.list_bytes() + pass.schedule.counters as usize * size_of::<u32>());
             bytes.map(|bytes| queue.call.scratch(bytes)).transpose()
         };
-        let (few_plan, many_plan) = (list(route.few)?, list(route.many)?);
+        let (few_plan, many_plan) = (list(few)?, list(many)?);
         let sequences = Some(queue.call.scratch(self.op.batch() * size_of::<Sequence>())?);
-        let [few, many] = [route.few, route.many].map(|pass| pass.as_ref().unwrap_or(route.main()).schedule);
+        let [few, many] = [few, many].map(|pass| pass.map_or_else(schedule::idle, |pass| pass.schedule));
         let fault = queue.call.fault();
         let args =
             params! { PlanTasksArgs { few_plan, many_plan, sequences, y, lse, starts, lengths, fault, op, few, many } };
@@ -68,32 +68,29 @@ impl<'a> Attend<'a> {
         Ok(Plans { sequences, few: few_plan, many: many_plan })
     }
 
-    /// Appends the new tokens, unless the decoding kernel does, and gives q as `body` wants it.
-    unsafe fn prepare(&self, body: Body, given: Queries, plans: &Plans, queue: &Queue<'_>) -> Result<Queries> {
+    /// Appends the new tokens, and gives q, as `prepared_type` if there is one.
+    unsafe fn prepare(
+        &self,
+        prepared_type: Option<DType>,
+        given: Queries,
+        plans: &Plans,
+        queue: &Queue<'_>,
+    ) -> Result<Queries> {
         let (AttentionOp { q, k, v, lengths, page_table: table, .. }, op) = (self.op, given.layout);
         let [new_k, new_v, weight_q, weight_k, cosines, sines] = self.appended_tensors();
-        let is_plain = cosines.is_none() && weight_q.is_none();
-        let (dtype, is_ready) = match body {
-            Body::Decode(_) => (DType::F32, true),
-            Body::Generic(_) => (DType::F32, is_plain),
-            Body::Prefill(_) | Body::Hopper(_) => {
-                let (dtype, is_aligned) = (self.tensor_core_type(), is_in_runs(&queue.card, q, 8) && has_few_octets(q));
-                (dtype, is_plain && q.dtype == dtype && op.sign == 1.0 && is_aligned)
-            }
-        };
         let ([batch, tokens, q_heads, dim], [kv_heads, v_dim]) = (q.dims(), v.dims());
-        let heads =
-            if is_ready { 0 } else { q_heads } + self.appended.map_or(0, |it| kv_heads * if it.v_in_k { 1 } else { 2 });
+        let heads = prepared_type.map_or(0, |_| q_heads)
+            + self.appended.map_or(0, |it| kv_heads * if it.v_in_k { 1 } else { 2 });
         if heads == 0 {
             return Ok(given);
         }
-        let prepared = (!is_ready).then(|| queue.call.scratch_tensor(dtype, q.shape())).transpose()?;
+        let prepared = prepared_type.map(|dtype| queue.call.scratch_tensor(dtype, q.shape())).transpose()?;
         let factors = prepared.map(|_| queue.call.scratch(q.len() / dim * size_of::<f32>())).transpose()?;
         let group = queue.group(steps::PREPARE, PREPARE_GROUP as u32)?;
         let width = dim.max(v_dim).div_ceil(4).next_power_of_two().min(group.min(32) as usize);
         let args = params! { PrepareArgs {
             prepared, factors, k, v, q, new_k, new_v, weight_q, weight_k, cosines, sines, lengths, table,
-            sequences: plans.sequences, fault: queue.call.fault(), op, how: self.preparation(dtype), heads, tokens, kv_heads,
+            sequences: plans.sequences, fault: queue.call.fault(), op, how: self.preparation(prepared_type.unwrap_or(DType::F32)), heads, tokens, kv_heads,
             width: width as u32,
         } };
         let groups = (batch * tokens * heads).div_ceil(group as usize / width);
@@ -109,13 +106,14 @@ impl<'a> Attend<'a> {
     unsafe fn attend(
         &self,
         pass: &Pass,
-        queries: Queries,
+        [given, prepared]: [Queries; 2],
         plan: Option<Memory>,
         is_fused: bool,
         queue: &Queue<'_>,
     ) -> Result<()> {
         let AttentionOp { k, v, y, lse, lengths, query_starts: starts, page_table: table, mask, sinks, .. } = self.op;
-        let (Queries { q, factors, layout: op }, Pass { schedule, group, slots, .. }) = (queries, *pass);
+        let Queries { q, factors, layout: op } = if pass.body.prepares_q() { given } else { prepared };
+        let Pass { schedule, group, slots, .. } = *pass;
         let (groups, fault) = (schedule.groups.value as usize, queue.call.fault());
         let slot_floats = groups * schedule.tile_rows as usize * (schedule.slab as usize + PARTIAL_EXTRAS);
         let partials = (slots > 0).then(|| queue.call.scratch(slots * slot_floats * size_of::<f32>())).transpose()?;
@@ -173,26 +171,20 @@ impl Planned for Attend<'_> {
     type Route = AttentionRoute;
 
     fn choose(&self, card: &Card) -> AttentionRoute {
-        schedule::choose(&self.op, card)
+        schedule::choose(self, card)
     }
 
     unsafe fn launch(&self, route: &AttentionRoute, queue: &Queue<'_>) -> Result<()> {
         let given = Queries { q: self.op.q, factors: None, layout: self.layout(self.op.q, &queue.card) };
         // SAFETY: passed on to the caller.
         unsafe {
-            let plans = if route.is_planned { self.plan(route, given.layout, queue)? } else { Plans::default() };
-            let body = route.main().body;
-            let is_fused = matches!(body, Body::Decode(_)) && self.op.q.shape()[1] <= MOST_FUSED_TOKENS;
-            let prepared = if is_fused { given } else { self.prepare(body, given, &plans, queue)? };
+            let passes = [route.few, route.many];
+            let plans = if route.is_planned { self.plan(passes, given.layout, queue)? } else { Plans::default() };
+            let prepared =
+                if route.is_fused { given } else { self.prepare(route.prepared_type, given, &plans, queue)? };
             for (pass, plan) in [(&route.many, plans.many), (&route.few, plans.few)] {
                 let Some(pass) = pass else { continue };
-                self.attend(
-                    pass,
-                    if let Body::Decode(_) = pass.body { given } else { prepared },
-                    plan,
-                    is_fused,
-                    queue,
-                )?;
+                self.attend(pass, [given, prepared], plan, route.is_fused, queue)?;
             }
         }
         Ok(())

@@ -3,6 +3,8 @@
 use gral_kernels::families::attention::*;
 use gral_kernels::{Entry, Kernel};
 
+use super::Attend;
+use crate::DType;
 use crate::backend::{AttentionOp, Tensor};
 use crate::backends::gpu::{Card, Field, Route, params};
 
@@ -10,6 +12,8 @@ use crate::backends::gpu::{Card, Field, Route, params};
 const MOST_DECODE_ROWS: usize = 2 * DECODE_ROWS;
 /// With more keys, one long sequence among short ones would take longer than a launch that plans the tasks.
 const MOST_UNPLANNED_KEYS: usize = 4096;
+/// In the decoding kernel each task appends every new token that it reads. With more, a launch of their own costs less.
+const MOST_FUSED_TOKENS: usize = 16;
 
 #[derive(Clone, Copy)]
 pub(super) enum Body {
@@ -18,6 +22,22 @@ pub(super) enum Body {
     /// Its groups stay, and draw their tasks from a counter.
     Hopper(Kernel<Prefill64Args>),
     Generic(Kernel<AttentionArgs>),
+}
+
+impl Body {
+    /// Whether it norms, turns and casts q itself. It can then append the new tokens too.
+    pub fn prepares_q(self) -> bool {
+        matches!(self, Self::Decode(_))
+    }
+}
+
+/// The schedule of a pass that is not launched.
+pub(super) fn idle() -> Schedule {
+    let (none, one) = (0usize, 1usize);
+    params! { Schedule {
+        fewest_rows: one, most_rows: none, items: none, groups: one, slabs: one, max_parts: one, tiles: one, band: one,
+        tile_rows: 1u32, slab: 1u32, part_keys: 1u32, target: 1u32, counters: none,
+    } }
 }
 
 /// One launch of an attention kernel.
@@ -48,10 +68,14 @@ pub(crate) struct AttentionRoute {
     pub(super) many: Option<Pass>,
     /// Whether a launch before them lists their tasks.
     pub(super) is_planned: bool,
+    /// Whether the attention kernel appends the new tokens, so that no launch prepares anything.
+    pub(super) is_fused: bool,
+    /// What a launch before them turns q into, unless they can take it as it is.
+    pub(super) prepared_type: Option<DType>,
 }
 
 impl AttentionRoute {
-    pub(super) fn main(&self) -> &Pass {
+    fn main(&self) -> &Pass {
         self.many.as_ref().or(self.few.as_ref()).expect("every sequence is in a pass")
     }
 }
@@ -81,6 +105,11 @@ pub(super) fn has_few_octets(tensor: Tensor) -> bool {
     tensor.span().is_some_and(|span| span / 8 < u32::MAX as usize)
 }
 
+/// The kernels on tensor cores count keys, rows and tasks in 30 bits.
+pub(super) fn is_small(count: usize) -> bool {
+    count < 1 << 29
+}
+
 /// What a kernel does with a group, and how many it wants.
 struct Tiling {
     rows: usize,
@@ -94,6 +123,7 @@ struct Tiling {
 
 /// The sizes that the choice depends on.
 struct Sizes<'a> {
+    work: &'a Attend<'a>,
     op: &'a AttentionOp,
     card: &'a Card,
     kv_heads: usize,
@@ -164,23 +194,44 @@ impl Sizes<'_> {
         let fit = |sharers: usize, warps: usize| sharers * (shared_bytes(warps) + 2048) <= self.card.max_shared_bytes;
         // A multiprocessor holds about as many warps in groups of any size. Large groups need the fewest parts.
         let units = self.tiles(DECODE_ROWS, rows) * self.kv_heads * self.v_dim.div_ceil(slab);
-        let wanted = units.div_ceil(self.card.multiprocessors as usize).min(4);
+        let tuning = |name: &str| std::env::var(name).ok().and_then(|value| value.parse::<usize>().ok());
+        let most_warps = tuning("GRAL_DECODE_WARPS").unwrap_or(DECODE_WARPS);
+        let wanted =
+            units.div_ceil(self.card.multiprocessors as usize).min(4).max(tuning("GRAL_DECODE_GROUPS").unwrap_or(1));
         let sharers = (1..=wanted).rfind(|&sharers| fit(sharers, 2))?;
-        let warps = (1..=DECODE_WARPS / sharers).rfind(|&warps| fit(sharers, warps))?;
+        let warps = (1..=most_warps / sharers).rfind(|&warps| fit(sharers, warps))?;
         let resident = sharers * self.card.multiprocessors as usize;
         let tiling = Tiling { rows: DECODE_ROWS, slab, resident, part_keys: 256, most_parts: 64 };
         Some(self.pass(Body::Decode(kernel), tiling, rows, warps as u32 * self.card.warp, shared_bytes(warps)))
     }
 
+    /// Whether the kernels with large tiles can address q, and write y from their fragments.
+    fn takes_large_tiles(&self) -> bool {
+        is_in_runs(self.card, self.op.y, 4) && self.op.q.len() / 8 < u32::MAX as usize
+    }
+
+    fn latent(&self, rows: [usize; 2]) -> Option<Pass> {
+        let (AttentionOp { k, v, mask, .. }, [dim]) = (*self.op, self.op.k.dims());
+        let v_is_in_k = v.memory == k.memory && v.steps::<4>() == k.steps::<4>() && self.v_dim <= dim.min(LATENT_V_DIM);
+        let is_latent = v_is_in_k && (257..=LATENT_DIM).contains(&dim) && k.dtype.is_float() && mask.is_none();
+        if !is_latent || !self.takes_large_tiles() {
+            return None;
+        }
+        let (kernel, resident) =
+            (self.card.runs(latent::LATENT.get(Field::of(k.dtype)))?, self.card.multiprocessors as usize);
+        let tiling = Tiling { rows: LATENT_ROWS, slab: self.v_dim, resident, part_keys: 128, most_parts: 64 };
+        Some(self.pass(Body::Hopper(kernel), tiling, rows, HOPPER_GROUP as u32, LATENT_SHARED_BYTES))
+    }
+
     fn prefill(&self, rows: [usize; 2]) -> Option<Pass> {
-        let AttentionOp { q, k, y, mask, .. } = *self.op;
+        let AttentionOp { k, mask, .. } = *self.op;
         let (width, plain, hopper) = match k.dims::<1>()[0].max(self.v_dim) {
             ..=64 => (64, prefill::PREFILL_64, hopper::HOPPER_64),
             65..=128 => (128, prefill::PREFILL_128, hopper::HOPPER_128),
             129..=256 => (256, prefill::PREFILL_256, hopper::HOPPER_256),
             _ => return None,
         };
-        if !is_in_runs(self.card, y, 4) || q.len() / 8 >= u32::MAX as usize {
+        if !self.takes_large_tiles() {
             return None;
         }
         let tiling = |rows, sharers: usize| {
@@ -219,21 +270,45 @@ impl Sizes<'_> {
         } else {
             (None, Some(many(self, [1, usize::MAX])?))
         };
-        Some(AttentionRoute { few, many, is_planned: self.is_planned })
+        let body = many.or(few)?.body;
+        let is_fused = body.prepares_q() && self.op.q.shape()[1] <= MOST_FUSED_TOKENS;
+        Some(AttentionRoute {
+            few,
+            many,
+            is_planned: self.is_planned,
+            is_fused,
+            prepared_type: self.prepared_type(body),
+        })
+    }
+
+    fn prepared_type(&self, body: Body) -> Option<DType> {
+        let (q, is_plain) = (self.op.q, self.work.appended.is_none_or(|it| it.cos.is_none() && it.weight_q.is_none()));
+        match body {
+            Body::Decode(_) => None,
+            Body::Generic(_) => (!is_plain).then_some(DType::F32),
+            Body::Prefill(_) | Body::Hopper(_) => {
+                let (dtype, is_aligned) =
+                    (self.work.tensor_core_type(), is_in_runs(self.card, q, 8) && has_few_octets(q));
+                let is_ready = is_plain && q.dtype == dtype && self.op.scale > 0.0 && is_aligned;
+                (!is_ready).then_some(dtype)
+            }
+        }
     }
 }
 
-pub(super) fn choose(op: &AttentionOp, card: &Card) -> AttentionRoute {
+pub(super) fn choose(work: &Attend<'_>, card: &Card) -> AttentionRoute {
+    let op = &work.op;
     let ([_, tokens, heads, _], [kv_heads, v_dim], capacity) = (op.q.dims(), op.v.dims(), op.capacity());
     let keys = if op.window == 0 { capacity } else { capacity.min(op.window * if op.causal { 1 } else { 2 }) };
-    let mut sizes = Sizes { op, card, kv_heads, v_dim, rows: tokens * (heads / kv_heads), keys, is_planned: false };
-    // The kernels on tensor cores read the caches in octets, and count keys, rows and tasks in 30 bits.
-    let is_small = |count: usize| count < 1 << 29;
+    let mut sizes =
+        Sizes { work, op, card, kv_heads, v_dim, rows: tokens * (heads / kv_heads), keys, is_planned: false };
+    // The kernels on tensor cores read the caches in octets.
     let is_tuned = [op.k, op.v].into_iter().all(|cache| is_in_runs(card, cache, 8) && has_few_octets(cache))
         && [capacity + tokens, tokens * heads, op.batch()].into_iter().all(is_small);
     let fits = |pass: &Pass| is_small(pass.tasks()) && pass.tasks() <= card.max_groups[0] as usize;
     let tuned = is_tuned.then(|| {
-        let both = sizes.route(MOST_DECODE_ROWS, Sizes::decode, Sizes::prefill);
+        let latent = sizes.route(usize::MAX, Sizes::latent, Sizes::latent);
+        let both = latent.or_else(|| sizes.route(MOST_DECODE_ROWS, Sizes::decode, Sizes::prefill));
         both.or_else(|| sizes.route(usize::MAX, Sizes::decode, Sizes::prefill))
     });
     tuned.flatten().filter(|route| route.few.iter().chain(&route.many).all(fits)).unwrap_or_else(|| {

@@ -319,6 +319,28 @@ def cross_entropy(rows: int, classes: int, stride: int) -> Peers:
     return eager_and_compiled(inputs, call)
 
 
+def sample(rows: int, vocabulary: int, k: int) -> Peers:
+    def inputs() -> list[Tensor]:
+        return [3 * logits for logits in randoms((rows, vocabulary), dtype=torch.float32)]
+
+    def with_top_k(logits: Tensor) -> Any:
+        return flashinfer.top_k_top_p_sampling_from_logits(logits, k, 0.9, seed=1, offset=0)
+
+    def top_p_alone(logits: Tensor) -> Any:
+        return flashinfer.top_p_sampling_from_probs(flashinfer.softmax(logits), 0.9, seed=1, offset=0)
+
+    return {"FlashInfer": lambda: Work(inputs, with_top_k if k else top_p_alone)} if HAS_FLASHINFER else {}
+
+
+def sample_greedy(rows: int, vocabulary: int) -> Peers:
+    inputs = partial(randoms, (rows, vocabulary), dtype=torch.float32)
+    return {"PyTorch's argmax": lambda: Work(inputs, partial(torch.argmax, dim=1))}
+
+
+def top_k(rows: int, length: int, k: int) -> Peers:
+    return {"PyTorch": lambda: Work(partial(randoms, (rows, length), dtype=torch.float32), partial(torch.topk, k=k))}
+
+
 KINDS: dict[str, Callable[..., Peers]] = {
     "attention": attention,
     "attention_paged": attention_paged,
@@ -337,6 +359,9 @@ KINDS: dict[str, Callable[..., Peers]] = {
     "norm_backward": norm_backward,
     "softmax_backward": softmax_backward,
     "cross_entropy": cross_entropy,
+    "sample": sample,
+    "sample_greedy": sample_greedy,
+    "top_k": top_k,
 }
 
 

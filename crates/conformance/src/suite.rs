@@ -16,7 +16,7 @@ use crate::run::{self, Failure};
 use crate::workload::{self, Workload};
 use crate::{file, ops};
 
-const FILES: [&[u8]; 10] = [
+const FILES: [&[u8]; 11] = [
     include_bytes!("../cases/elementwise.safetensors"),
     include_bytes!("../cases/reductions.safetensors"),
     include_bytes!("../cases/transformer.safetensors"),
@@ -24,6 +24,7 @@ const FILES: [&[u8]; 10] = [
     include_bytes!("../cases/matmul.safetensors"),
     include_bytes!("../cases/dnn.safetensors"),
     include_bytes!("../cases/everyday.safetensors"),
+    include_bytes!("../cases/sampling.safetensors"),
     include_bytes!("../cases/corners.safetensors"),
     include_bytes!("../cases/faults.safetensors"),
     include_bytes!("../cases/attention.safetensors"),

@@ -3,7 +3,6 @@
 
 #include "params.h"
 #include "access.h"
-#include "long_sum.h"
 
 typedef struct {
     u64 outer, entry, inner;
@@ -37,63 +36,35 @@ GRAL_KERNEL(take_along, 256)(GRAL_BUFFER(u8, y), GRAL_BUFFER(const u8, x), GRAL_
     GRAL_UNROLL for (u32 i = 0; i < TAKE_ITEMS; i++) if (ELEMENT < op.elements && found[i] >= op.limit) *fault = 1;
 }
 
-// `index_add` sorts the indices, so that one thread adds up all that goes to an element, in the order of the entries.
-
-GRAL_FN u64 index_at(const GRAL_GLOBAL Pair* pairs, const GRAL_GLOBAL u8* indices, u64 place, u32 size) {
-    return pairs ? pairs[place].index : gral_load_bits(indices, place, size);
-}
-
-// One pass of a stable merge sort: sorted runs of `run` pairs become runs of `merged`. Each pair finds its new place by
-// a binary search in each of the other runs. In the first pass `from` is null, and the runs are single indices.
-GRAL_KERNEL(merge_runs, 256)(GRAL_BUFFER(Pair, to), GRAL_BUFFER(const Pair, from), GRAL_BUFFER(const u8, indices),
-                             u32 index_size, u64 count, u64 run, u64 merged) {
-    GRAL_START();
-    GRAL_BIND(Pair, to);
-    GRAL_BIND(const Pair, from);
-    GRAL_BIND(const u8, indices);
-    GRAL_FOR_EACH(place, count) {
-        Pair pair = {index_at(from, indices, place, index_size), from ? from[place].entry : place};
-        u64 own = place & ~(run - 1), begin = place & ~(merged - 1), end = GRAL_MIN(begin + merged, count);
-        u64 target = begin + place - own;
-        for (u64 other = begin; other < end; other += run) {
-            u64 low = other, high = other == own ? other : GRAL_MIN(other + run, end);
-            while (low < high) {
-                u64 middle = (low + high) / 2, index = index_at(from, indices, middle, index_size);
-                if (index < pair.index || (index == pair.index && other < own)) low = middle + 1;
-                else high = middle;
-            }
-            target += low - other;
-        }
-        to[target] = pair;
-    }
-}
-
-// Here `x` is `[outer, count, inner]`, and `y` is the table.
-GRAL_KERNEL(index_add, 256)(GRAL_BUFFER(u8, y), GRAL_BUFFER(const u8, x), GRAL_BUFFER(const Pair, pairs),
-                            GRAL_BUFFER(u32, fault), Lookup op) {
+// Here `x` is `[outer, count, inner]`, and `y` is the table. A write gives way to a later one of its line with the same
+// index. In a short line its thread looks through the later ones. Long lines come sorted, as `pairs`, one after another.
+GRAL_KERNEL(put_along, 256)(GRAL_BUFFER(u8, y), GRAL_BUFFER(const u8, x), GRAL_BUFFER(const u8, indices),
+                            GRAL_BUFFER(const Pair, pairs), GRAL_BUFFER(u32, fault), Lookup op) {
     GRAL_START();
     GRAL_BIND(u8, y);
     GRAL_BIND(const u8, x);
+    GRAL_BIND(const u8, indices);
     GRAL_BIND(const Pair, pairs);
     GRAL_BIND(u32, fault);
+    u64 count = op.count.value, inner = op.inner.value;
     GRAL_FOR_EACH(element, op.elements) {
         Place place = place_of(element, op);
-        u64 index = pairs[place.entry].index;
-        if (place.entry > 0 && pairs[place.entry - 1].index == index) continue;
-        if (index >= op.limit) {
-            *fault = 1;
-            continue;
+        u64 index;
+        u32 gives_way = 0, size = GRAL_SIZE(op.type);
+        if (pairs) {
+            u64 own = (place.outer * inner + place.inner) * count + place.entry;
+            index = pairs[own].index;
+            gives_way = place.entry + 1 < count && pairs[own + 1].index == index;
+            place.entry = pairs[own].entry;
+        } else {
+            index = gral_load_bits(indices, element, op.index_size);
+            GRAL_NO_UNROLL for (u64 later = 1; place.entry + later < count; later++) {
+                gives_way |= gral_load_bits(indices, element + later * inner, op.index_size) == index;
+            }
         }
-        u64 target = (place.outer * op.table_len + index) * op.inner.value + place.inner;
-        u32 size = GRAL_SIZE(op.type);
-        u64 whole = gral_load_bits(y, target, size);
-        float real = gral_decode((u32)whole, op.type), lost = 0;
-        for (u64 next = place.entry; next < op.count.value && pairs[next].index == index; next++) {
-            u64 source = (place.outer * op.count.value + pairs[next].entry) * op.inner.value + place.inner;
-            u64 bits = gral_load_bits(x, source, size);
-            whole += bits;
-            add_compensated(&real, &lost, gral_decode((u32)bits, op.type));
-        }
-        gral_store_bits(y, target, size, GRAL_IS_FLOAT(op.type) ? gral_encode(real, op.type) : whole);
+        if (index >= op.limit) *fault = 1;
+        if (index >= op.limit || gives_way) continue;
+        u64 bits = gral_load_bits(x, (place.outer * count + place.entry) * inner + place.inner, size);
+        gral_store_bits(y, (place.outer * op.table_len + index) * inner + place.inner, size, bits);
     }
 }

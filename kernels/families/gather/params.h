@@ -1,5 +1,11 @@
 // Ops that read or write a table by indices.
 
+#include "pair_params.h"
+
+// Of add.h: a thread's columns, the slices that it loads at a time, and the logarithm of the parts of a block.
+#define ADD_COLUMNS 4
+#define ADD_ROWS 4
+#define ADD_BLOCK_BITS 4
 // The elements that a thread of `take_along` takes.
 #define TAKE_ITEMS 4
 // Of short_runs.h: a group's threads, those that share a stretch, and the elements and the indices of each.
@@ -25,7 +31,11 @@ typedef struct {
     u32 span, reciprocal, size, index_size;
 } Spans;
 
-// An index and its place among the indices, as they are sorted.
+// `x` is `[outer, count, inner]`, and the table and `limit` are as in a `Lookup`. `lanes` threads share a slice.
 typedef struct {
-    u64 index, entry;
-} Pair;
+    u64 outer, count, inner, table_len, limit;
+    gral_divisor lanes;
+    gral_type type;
+    // The levels of blocks.
+    u32 levels;
+} IndexAdd;

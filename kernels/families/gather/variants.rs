@@ -4,4 +4,6 @@
     variant("long_rows", "long_runs.h", "TYPE=GRAL_F32 VALUES=4"),
     variant("spans", "short_runs.h", ""),
     variant("elements", "elements.h", ""),
+    variant("add_floats", "add.h", "FLOATS=1"),
+    variant("add_integers", "add.h", "FLOATS=0"),
 ]

@@ -6,7 +6,7 @@ use gral::Stream;
 use super::Op;
 use crate::generate::data::{Data, NORMAL};
 use crate::generate::draw::Draw;
-use crate::generate::spec::Spec;
+use crate::generate::spec::{Layout, Spec};
 use crate::generate::{ALL, INDICES, LAYOUTS, MANY, WIDTHS, nth, stray_indices};
 use crate::reference::bounded::{DEEP, Sum};
 use crate::reference::{Job, Solved};
@@ -31,6 +31,7 @@ pub(super) const OPS: &[Op] = &[
         random,
         weight: 3,
     },
+    Op { name: "put_along", run, reference: solve_put_along, cases: put_along_cases, random, weight: 3 },
     Op { name: "index_add", run, reference: solve_index_add, cases: index_add_cases, random, weight: 3 },
     Op {
         name: "gather",
@@ -56,6 +57,7 @@ fn run<'a>(stream: &'a Stream, args: &mut Arguments<'a>) -> Checked {
     let method = match args.op {
         "index_select" => Stream::index_select,
         "take_along" => Stream::take_along,
+        "put_along" => Stream::put_along,
         _ => Stream::index_add,
     };
     Ok(method(stream, args.view("x")?, args.params.get("axis")?, args.view("indices")?, args.output("y")?)?)
@@ -102,6 +104,20 @@ fn solve_take_along(job: &mut Job) -> Solved {
     job.put_converted("y", &along(x, axis, job.output("y")?.shape[axis], |i, _| indices[i]))
 }
 
+fn solve_put_along(job: &mut Job) -> Solved {
+    let (y, indices, axis) = (job.input("y")?, job.input("indices")?, job.params.get::<usize>("axis")?);
+    let (length, writes, inner) = (y.shape[axis], indices.shape[axis], count(&y.shape[axis + 1..]));
+    let shape = resized(&y.shape, axis, writes);
+    let (x, size, mut after) = (job.input("x")?.broadcast(&shape), y.dtype.size(), y.clone());
+    for (i, index) in indices.broadcast(&shape).integers().into_iter().enumerate() {
+        if let Some(index) = job.checked(index, length) {
+            let place = (i / inner / writes * length + index) * inner + i % inner;
+            after.bytes[place * size..][..size].copy_from_slice(x.element(i));
+        }
+    }
+    job.put_with("y", |_, _| after)
+}
+
 fn solve_index_add(job: &mut Job) -> Solved {
     let (x, y, axis) = (job.input("x")?, job.input("y")?, job.params.get::<usize>("axis")?);
     let (indices, inner) = (job.indices("indices", y.shape[axis])?, count(&y.shape[axis + 1..]));
@@ -125,19 +141,21 @@ pub(super) fn resized(shape: &[usize], axis: usize, length: usize) -> Vec<usize>
     [&shape[..axis], &[length], &shape[axis + 1..]].concat()
 }
 
-/// `index_select`, `take_along` or `index_add`, with `count` indices into `axis` of a table.
+/// `index_select`, `take_along`, `put_along` or `index_add`, with `count` indices into `axis` of a table.
 pub fn indexed(op: &str, [dtype, index]: [DType; 2], table: &[usize], axis: usize, count: usize) -> Spec {
     let slices = resized(table, axis, count);
     let spec = Spec::new(op).named("axis", axis).tag(format!("{count}_{index}"));
     let spec = if op == "index_add" {
         spec.updated("y", dtype, table, NORMAL).input("x", dtype, &slices, NORMAL).spread(1e-5, 1.0)
+    } else if op == "put_along" {
+        spec.updated("y", dtype, table, NORMAL).input("x", dtype, &slices, NORMAL).exact()
     } else {
         spec.input("x", dtype, table, NORMAL).output("y", dtype, &slices).exact()
     };
     spec.input(
         "indices",
         index,
-        if op == "take_along" { &slices } else { &slices[axis..=axis] },
+        if op.ends_with("_along") { &slices } else { &slices[axis..=axis] },
         Data::Below(table[axis]),
     )
 }
@@ -153,6 +171,10 @@ fn rope_select(table @ [rows, width]: [usize; 2]) -> Spec {
         .output("cos", F32, &[width])
         .output("sin", F32, &[width])
         .exact()
+}
+
+fn writes_table(op: &str) -> bool {
+    matches!(op, "index_add" | "put_along")
 }
 
 fn cases(specs: &mut Vec<Spec>, op: &str) {
@@ -178,7 +200,7 @@ fn cases(specs: &mut Vec<Spec>, op: &str) {
     }
     let of_fp8 = indexed(op, [F8E4M3, I32], &[5, 33], 0, 9);
     specs.extend([
-        if op == "index_add" { of_fp8.refused("sums_of_fp8") } else { of_fp8 },
+        if writes_table(op) { of_fp8.refused("fp8") } else { of_fp8 },
         indexed(op, [F32, I32], &[7, 2], 0, MANY).spread(2e-5, 1.0).replayed(),
         indexed(op, [F16, I64], &[MANY, 2], 1, 2),
         indexed(op, [F16, I32], &[MANY, 2], 0, 50),
@@ -193,6 +215,24 @@ fn index_add_cases(specs: &mut Vec<Spec>) {
     cases(specs, "index_add");
     let crowded = indexed("index_add", [F32, I32], &[1, 1], 0, 400_000).holding("x", Data::Floats(vec![0.1]));
     specs.push(crowded.ranged().tag("long_sum"));
+    // Runs of every length, which start and end anywhere in a block of sorted indices.
+    let ids = Data::Integers((1..=5000).map(|token| 2000 / token).collect());
+    for dtype in [F32, F16, I64] {
+        specs.push(indexed("index_add", [dtype, I32], &[2, 2001, 5], 1, 5000).holding("indices", ids.clone()).ranged());
+    }
+}
+
+fn put_along_cases(specs: &mut Vec<Spec>) {
+    cases(specs, "put_along");
+    let spec = || indexed("put_along", [F32, I32], &[4, 9, 3], 1, 50);
+    let strays = Data::Strays(9, 7, 1 << 32);
+    specs.extend([
+        spec().input("indices", I64, &[4, 50, 3], strays).tag("strays_among_many"),
+        spec().input("indices", I32, &[1, 50, 1], Data::Below(9)).input("x", F32, &[3], NORMAL).tag("broadcast"),
+        indexed("put_along", [F32, I64], &[300, 200], 0, 3).lay(&["y"], Layout::Padded(3)),
+        spec().input("indices", I32, &[50], Data::Below(9)).refused("indices_of_another_rank"),
+        spec().input("x", F16, &[4, 50, 3], NORMAL).refused("another_type"),
+    ]);
 }
 
 fn random(draw: &mut Draw, op: &str) -> Spec {
@@ -200,11 +240,15 @@ fn random(draw: &mut Draw, op: &str) -> Spec {
     let axis = draw.between(0..=table.len() - 1);
     let slices = draw.size(draw.room / count(&resized(&table, axis, 1)).max(1));
     let slices = draw.or_empty(slices);
-    let dtype = if op == "index_add" { draw.dtype() } else { draw.stored() };
+    let dtype = if writes_table(op) { draw.dtype() } else { draw.stored() };
     let mut spec = indexed(op, [dtype, I32], &table, axis, slices);
     let mut indices = spec.operand("indices").shape;
     if op == "take_along" {
         indices = draw.broadcast(&indices);
+    } else if op == "put_along" {
+        spec = spec.input("x", dtype, &draw.broadcast(&indices), NORMAL);
+        let shared = (0..table.len()).map(|own| if own != axis && draw.one_in(6) { 1 } else { indices[own] });
+        indices = shared.collect();
     } else if slices.is_multiple_of(2) && draw.one_in(3) {
         indices = vec![2, slices / 2];
         let shape = &[&table[..axis], &indices, &table[axis + 1..]].concat();

@@ -20,7 +20,10 @@ mod quantize_fp8;
 pub(crate) mod random;
 pub(crate) mod reduce;
 pub(crate) mod rope;
+pub(crate) mod sample;
+pub(crate) mod scan;
 pub(crate) mod softmax;
+pub(crate) mod sort;
 mod sweeps;
 
 use gral::Stream;
@@ -61,6 +64,9 @@ fn all() -> impl Iterator<Item = &'static Op> + Clone {
         gradients::OPS,
         loss::OPS,
         index::OPS,
+        sort::OPS,
+        scan::OPS,
+        sample::OPS,
         rope::OPS,
         attention::OPS,
         gemm::OPS,

@@ -47,6 +47,17 @@ const CONV: &[(&str, [usize; 7])] = &[
 /// Tokens, vocabulary and width, as in training GPT-2.
 const EMBEDDING_BACKWARD: &[(&str, [usize; 3])] = &[("embedding_backward", [8192, 50304, 768])];
 
+/// Rows, vocabulary, and a `top_k` that 0 turns off, with a `top_p` of 0.9. The vocabulary is Llama 3's.
+const SAMPLE: &[(&str, [usize; 3])] =
+    &[("sample_1", [1, 128256, 50]), ("sample_64", [64, 128256, 50]), ("sample_top_p_64", [64, 128256, 0])];
+
+/// Rows and vocabulary, at a temperature of 0.
+const SAMPLE_GREEDY: &[(&str, [usize; 2])] = &[("sample_greedy_1", [1, 128256]), ("sample_greedy_64", [64, 128256])];
+
+/// Rows, their length and k: the router of Qwen3-MoE, and the likeliest of Llama 3's tokens.
+const TOP_K: &[(&str, [usize; 3])] =
+    &[("top_k_router", [4096, 128, 8]), ("top_k_1", [1, 128256, 50]), ("top_k_64", [64, 128256, 50])];
+
 /// Each row's first `shrunk` sizes are divided by `shrink`.
 pub fn all(shrink: usize) -> Vec<Workload> {
     fn family<const N: usize>(
@@ -88,6 +99,9 @@ pub fn all(shrink: usize) -> Vec<Workload> {
         family("norm_backward", training::NORM_BACKWARD, [1, shrink], training::norm_backward),
         family("softmax_backward", training::SOFTMAX_BACKWARD, [1, shrink], training::softmax_backward),
         family("cross_entropy", training::CROSS_ENTROPY, [1, shrink], training::cross_entropy),
+        family("sample", SAMPLE, [2, shrink], |sizes| sample(sizes, 1.0)),
+        family("sample_greedy", SAMPLE_GREEDY, [2, shrink], |[rows, vocabulary]| sample([rows, vocabulary, 0], 0.0)),
+        family("top_k", TOP_K, [1, shrink], top_k),
     ];
     families.into_iter().flatten().collect()
 }
@@ -134,6 +148,16 @@ fn embedding_backward([tokens, vocabulary, width]: [usize; 3]) -> Workload {
     let spec = index::indexed("index_add", [F32, I64], &[vocabulary, width], 0, tokens);
     let spec = spec.holding("indices", Data::Integers((0..tokens).map(id).collect())).spread(1e-4, 1.0);
     row(spec, Sampling::Windows("x:.c y:.c"), &[0])
+}
+
+/// Each row has its settings on the device, as in an engine that serves many requests.
+fn sample([rows, vocabulary, top_k]: [usize; 3], temperature: f64) -> Workload {
+    let spec = ops::sample::sample(F32, [rows, vocabulary], &[[temperature, top_k as f64, 0.9, 0.0]]);
+    row(spec, Sampling::Windows("logits:r. uniform:r temperature:r top_k:r top_p:r min_p:r y:r"), &[0])
+}
+
+fn top_k([rows, length, k]: [usize; 3]) -> Workload {
+    row(ops::sort::top_k([F32, I64], &[rows, length], k), Sampling::Windows("x:r. values:r. indices:r."), &[0])
 }
 
 #[cfg(test)]

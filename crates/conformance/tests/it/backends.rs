@@ -4,9 +4,9 @@ use gral::Device;
 use gral_conformance::{Fuzzer, Status, Suite};
 use gral_testing::{Need, Outcome, Test, tests};
 
-static CUDA: Need = Need::new("cuda", || Ok(Device::open("cuda").map(drop)?));
-static ROCM: Need = Need::new("rocm", || Ok(Device::open("rocm").map(drop)?));
-static OPENCL: Need = Need::new("opencl", || Ok(Device::open("opencl").map(drop)?));
+pub static CUDA: Need = Need::new("cuda", || Ok(Device::open("cuda").map(drop)?));
+pub static ROCM: Need = Need::new("rocm", || Ok(Device::open("rocm").map(drop)?));
+pub static OPENCL: Need = Need::new("opencl", || Ok(Device::open("opencl").map(drop)?));
 
 pub fn tests() -> Vec<Test> {
     let without_clblast = Test::of(opencl_without_clblast).needs(&OPENCL).isolated(|child| {

@@ -5,6 +5,7 @@ mod cpu;
 mod faults;
 mod files;
 mod oclgrind;
+mod sampling;
 mod toy;
 
 use gral::Device;
@@ -17,5 +18,12 @@ fn run(suite: &Suite, device: &Device) -> gral::Result<Vec<Report>> {
 }
 
 fn main() -> std::process::ExitCode {
-    gral_testing::run([backends::tests(), cpu::tests(), faults::tests(), files::tests(), oclgrind::tests()])
+    gral_testing::run([
+        backends::tests(),
+        cpu::tests(),
+        faults::tests(),
+        files::tests(),
+        oclgrind::tests(),
+        sampling::tests(),
+    ])
 }

@@ -3,7 +3,8 @@
 use gral_kernels::families::gather::*;
 use gral_kernels::{Entry, Kernel};
 
-use crate::backend::{Axis, IndexAddOp, IndexSelectOp, Memory, TakeAlongOp, Tensor};
+use super::sort::sort_indices;
+use crate::backend::{Axis, IndexAddOp, IndexSelectOp, PutAlongOp, TakeAlongOp, Tensor};
 use crate::backends::gpu::tiling::slices::Tiles;
 use crate::backends::gpu::{Card, GROUP, Planned, Queue, Route, params, reciprocal_of};
 use crate::{DType, Result};
@@ -12,8 +13,10 @@ use crate::{DType, Result};
 const SHORT_RUN_BYTES: usize = 128;
 /// From this length on, a run moves 1% to 3% faster a chunk at a time than with all of a thread's loads at once.
 const LONG_ROW_BYTES: usize = 16 << 10;
-/// Runs that one pass of the sort merges.
-const MERGED_AT_ONCE: usize = 16;
+/// Up to this many writes along an axis, looking through the later ones costs less than sorting them.
+const MOST_WRITES_TO_SEARCH: usize = 32;
+/// The most blocks of the top level, which one thread may have to add up.
+const MOST_BLOCKS_TO_WALK: usize = 64;
 
 /// `entries` is the tensor of shape `[outer, count, inner]`.
 fn lookup(table: Axis, indices: &Tensor, entries: &Tensor) -> Lookup {
@@ -101,21 +104,23 @@ impl Planned for TakeAlongOp {
     }
 }
 
-/// Scratch memory with a [`Pair`] for each entry, in order of index and then of entry.
-pub(super) unsafe fn sort(queue: &Queue<'_>, indices: Tensor) -> Result<Memory> {
-    let (count, index_size) = (indices.len(), indices.dtype.size() as u32);
-    let bytes = count * size_of::<Pair>();
-    let (mut to, mut spare) = (queue.call.scratch(bytes)?, queue.call.scratch(bytes)?);
-    let (mut from, mut run) = (None::<Memory>, 1);
-    loop {
-        let merged = run * MERGED_AT_ONCE;
-        let args = params! { MergeRunsArgs { to, from, indices, index_size, count, run, merged } };
-        // SAFETY: a pass writes a permutation of the pairs that the one before it wrote.
-        unsafe { queue.launch_each(elements::MERGE_RUNS, count, &args)? };
-        if merged >= count {
-            return Ok(to);
+impl Planned for PutAlongOp {
+    type Route = Kernel<PutAlongArgs>;
+
+    fn choose(&self, _: &Card) -> Self::Route {
+        elements::PUT_ALONG
+    }
+
+    unsafe fn launch(&self, &kernel: &Self::Route, queue: &Queue<'_>) -> Result<()> {
+        let Self { x, y, indices, axis } = *self;
+        let (op, fault) = (lookup(axis, &indices, &x), queue.call.fault());
+        let shape @ [_, count, _] = [axis.outer, op.count.value as usize, axis.inner];
+        // SAFETY: the lookup describes the op's tensors, each pair names an entry of `x`, and the kernel checks each index.
+        unsafe {
+            let pairs = (count > MOST_WRITES_TO_SEARCH).then(|| sort_indices(queue, indices, shape, op.limit));
+            let args = params! { PutAlongArgs { y, x, indices, pairs: pairs.transpose()?, fault, op } };
+            queue.launch_each(kernel, x.len(), &args)
         }
-        (from, to, spare, run) = (Some(to), spare, to, merged);
     }
 }
 
@@ -123,16 +128,35 @@ impl Planned for IndexAddOp {
     type Route = Kernel<IndexAddArgs>;
 
     fn choose(&self, _: &Card) -> Self::Route {
-        elements::INDEX_ADD
+        if self.y.dtype.is_float() { add_floats::INDEX_ADD } else { add_integers::INDEX_ADD }
     }
 
     unsafe fn launch(&self, &kernel: &Self::Route, queue: &Queue<'_>) -> Result<()> {
-        let Self { x, y, indices, axis } = *self;
-        let (op, fault) = (lookup(axis, &indices, &x), queue.call.fault());
-        // SAFETY: the lookup describes the op's tensors, each pair names an entry of `x`, and the kernel checks each index.
+        let Self { x, y, indices, axis: axis @ Axis { outer, len, inner } } = *self;
+        let (count, limit, lanes) = (indices.len(), lookup(axis, &indices, &x).limit, inner.div_ceil(ADD_COLUMNS));
+        let (sum_blocks, sum_size) = match y.dtype.is_float() {
+            true => (add_floats::SUM_BLOCKS, size_of::<f32>()),
+            false => (add_integers::SUM_BLOCKS, size_of::<u64>()),
+        };
+        let blocks_of = |level: u32| count.div_ceil(1 << (level as usize * ADD_BLOCK_BITS));
+        let bytes_of = |level: u32| outer * blocks_of(level) * inner * sum_size;
+        let levels = (0..).take_while(|&level| blocks_of(level) > MOST_BLOCKS_TO_WALK).count() as u32;
+        let op = params! { IndexAdd { outer, count, inner, table_len: len, limit, lanes, dtype: y.dtype, levels } };
+        let block_sums = (levels > 0).then(|| queue.call.scratch((1..=levels).map(bytes_of).sum())).transpose()?;
+        // SAFETY: each pair names a slice of `x`, each level's sums have their room, and the kernel checks each index.
         unsafe {
-            let pairs = sort(queue, indices)?;
-            queue.launch_each(kernel, x.len(), &params! { IndexAddArgs { y, x, pairs, fault, op } })
+            let pairs = sort_indices(queue, indices, [1, count, 1], limit)?;
+            if let Some(mut to) = block_sums {
+                let mut data = x.memory;
+                for level in 0..levels {
+                    let blocks = blocks_of(level + 1);
+                    let args = params! { SumBlocksArgs { to, data, pairs, op, blocks, level } };
+                    queue.launch_each(sum_blocks, outer * blocks * lanes, &args)?;
+                    (data, to) = (to, to.advance(bytes_of(level + 1)));
+                }
+            }
+            let args = params! { IndexAddArgs { y, x, block_sums, pairs, fault: queue.call.fault(), op, count } };
+            queue.launch_each(kernel, outer * count * lanes, &args)
         }
     }
 }

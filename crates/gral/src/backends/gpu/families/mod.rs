@@ -18,7 +18,10 @@ mod reduce;
 mod rope;
 #[cfg(test)]
 mod routes;
+mod sample;
+mod scan;
 mod softmax;
+mod sort;
 
 use self::attention::Attend;
 use self::copy::Convert;
@@ -63,7 +66,11 @@ pub(super) fn dispatch<V: Visitor>(op: &Op, visitor: V) -> Option<V::Output> {
         Op::IndexSelect(op) => visitor.visit(op),
         Op::TakeAlong(op) => visitor.visit(op),
         Op::IndexAdd(op) => visitor.visit(op),
-        Op::PutAlong(_) | Op::Sort(_) | Op::TopK(_) | Op::Cumsum(_) | Op::Sample(_) => return None,
+        Op::PutAlong(op) => visitor.visit(op),
+        Op::Sort(op) => visitor.visit(&sort::Sort::of(op)),
+        Op::TopK(op) => visitor.visit(&sort::Sort::top_k(op)),
+        Op::Cumsum(op) => visitor.visit(op),
+        Op::Sample(op) => visitor.visit(op),
         Op::Gemv(op) => visitor.visit(&gemv::MatrixVector::of(op)?),
         Op::Gemm(op) => visitor.visit(op),
         Op::QuantizeFp8(op) => visitor.visit(op),

@@ -4,7 +4,7 @@ use gral_kernels::Kernel;
 use gral_kernels::families::rope::*;
 
 use super::copy::conversion;
-use super::gather::sort;
+use super::sort::sort_indices;
 use crate::backend::{self, AppendOp, RopeOp, Tensor};
 use crate::backends::gpu::{Card, GROUP, Planned, Queue, params};
 use crate::{DType, Pairing, Result};
@@ -86,7 +86,7 @@ impl Planned for AppendOp {
                     count,
                     &params! { FindSlotsArgs { slots, base, op, positions } },
                 )?;
-                sorted = Some(sort(queue, slots)?);
+                sorted = Some(sort_indices(queue, slots, [1, count, 1], batch as u64 * positions.limit)?);
             }
         }
         let (conversion, fault) = (conversion(x.dtype, cache.dtype), queue.call.fault());

@@ -72,6 +72,22 @@ fn embed(dtype: DType, len: usize, inner: usize) -> Op {
     IndexSelectOp { axis: Axis { outer: 1, len, inner }, x, indices, y }.into()
 }
 
+fn top_k(dtype: DType, rows: usize, len: usize, k: usize) -> Op {
+    TopKOp { x: tensor(dtype, &[rows, len]), values: tensor(dtype, &[rows, k]), indices: tensor(I32, &[rows, k]) }
+        .into()
+}
+
+fn sample(rows: usize, vocabulary: usize) -> Op {
+    let (logits, uniform, y) = (tensor(F32, &[rows, vocabulary]), tensor(F32, &[rows]), tensor(I32, &[rows]));
+    let [temperature, top_k, top_p, min_p] = [uniform, y, uniform, uniform].map(Input::Tensor);
+    SampleOp { logits, uniform, temperature, top_k, top_p, min_p, y }.into()
+}
+
+fn embed_backward(len: usize, inner: usize) -> Op {
+    let (y, indices, x) = (tensor(F32, &[len, inner]), tensor(I32, &[8192]), tensor(F32, &[8192, inner]));
+    IndexAddOp { axis: Axis { outer: 1, len, inner }, x, indices, y }.into()
+}
+
 fn project(format: QuantFormat, tokens: usize, [rows, cols]: [usize; 2]) -> Op {
     let weights = Weights { memory: ALIGNED, format, rows, cols, row_bytes: quant::packed_row_bytes(format, cols) };
     let (x, y) = (tensor(BF16, &[tokens, cols]), tensor(BF16, &[tokens, rows]));
@@ -151,6 +167,10 @@ fn rows() -> Vec<(&'static str, Op)> {
         ("Qwen3-MoE: the sum of 8 experts", reduce(Reduce::Sum, BF16, [4096, 8, 2048])),
         ("Llama 3 8B: embeddings in f32", embed(F32, 128_256, 4096)),
         ("GPT-2: embeddings", embed(BF16, 50_257, 768)),
+        ("GPT-2: the gradient of the embeddings", embed_backward(50_257, 768)),
+        ("Qwen3-MoE: the router's 8 experts", top_k(F32, 4096, 128, 8)),
+        ("Llama 3: the 50 likeliest tokens", top_k(F32, 64, 128_256, 50)),
+        ("Llama 3: sampling", sample(64, 128_256)),
         ("Llama 3 8B Q4_K: 1 token", project(q4, 1, up)),
         ("Llama 3 8B Q4_K: 4 tokens", project(q4, 4, up)),
         ("Llama 3 8B Q4_K: 8 tokens", project(q4, 8, up)),

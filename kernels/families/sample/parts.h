@@ -1,0 +1,196 @@
+// The steps of sampling that read whole rows, with a group for each part of a row. Memory bounds the first, and the
+// others mostly find the logits in the cache. They leave `draw` a few hundred tokens of a vocabulary to look at:
+//
+// 1. `survey` finds each part's extremes, which is all that a greedy row needs.
+// 2. `count_bins` counts the row's tokens by their distance below its greatest logit.
+// 3. `make_shortlist` tells from the counts which bins may hold a cut, lists their tokens, and weighs all the others.
+
+#include "row.h"
+
+DEFINE_TEAM_SCAN(mass_before, float)
+
+// Declares the group's row `number`, its `part` from token `begin` to token `end`, and the row's logits `x`. A group that
+// is left over has no tokens.
+#define FIND_PART()                                                                         \
+    u32 is_real = flat_group() < op.rows * op.parts.value;                                  \
+    u64 own_part = is_real ? flat_group() : 0, number = gral_divide(own_part, op.parts);    \
+    u32 part = (u32)(own_part - number * op.parts.value), begin = part * op.part_len;       \
+    u32 end = is_real ? GRAL_MIN(begin + op.part_len, op.vocabulary) : 0;                   \
+    const GRAL_GLOBAL u8* x = logits + number * op.stride * GRAL_SIZE(op.type)
+
+// It also gathers each row's settings, and clears what the later steps add to. `bins` may be null.
+GRAL_KERNEL(survey, 256)(GRAL_BUFFER(Part, parts), GRAL_BUFFER(Settings, settings), GRAL_BUFFER(Shortlist, shortlists),
+                         GRAL_BUFFER(u32, bins), GRAL_BUFFER(const u8, logits), GRAL_BUFFER(const float, uniform),
+                         GRAL_BUFFER(const float, temperature), GRAL_BUFFER(const u8, top_k),
+                         GRAL_BUFFER(const float, top_p), GRAL_BUFFER(const float, min_p), Sample op,
+                         SettingSources sources) {
+    GRAL_START();
+    GRAL_BIND(Part, parts);
+    GRAL_BIND(Settings, settings);
+    GRAL_BIND(Shortlist, shortlists);
+    GRAL_BIND(u32, bins);
+    GRAL_BIND(const u8, logits);
+    GRAL_BIND(const float, uniform);
+    GRAL_BIND(const float, temperature);
+    GRAL_BIND(const u8, top_k);
+    GRAL_BIND(const float, top_p);
+    GRAL_BIND(const float, min_p);
+    GRAL_REDUCE_SCRATCH(scratch, 256);
+    FIND_PART();
+    // The last part is the shortest.
+    if (end == op.vocabulary && gral_thread() == gral_group_size() - 1) {
+        Settings own = sources.numbers;
+        own.uniform = uniform[number * sources.uniform_step];
+        if (temperature) own.temperature = temperature[number * sources.temperature_step];
+        if (top_p) own.top_p = top_p[number * sources.top_p_step];
+        if (min_p) own.min_p = min_p[number * sources.min_p_step];
+        i64 k = top_k ? gral_load_integer(top_k, number * sources.top_k_step, sources.top_k_type) : own.top_k;
+        own.top_k = k > 0 && k < op.vocabulary ? (u32)k : 0;
+        settings[number] = own;
+        Shortlist everything = {op.vocabulary, 0, SAMPLE_BINS};
+        if (op.capacity) everything.count = 0;
+        shortlists[number] = everything;
+    }
+    if (bins && is_real && part == 0) {
+        for (u32 bin = gral_thread(); bin < SAMPLE_BINS; bin += gral_group_size()) bins[number * SAMPLE_BINS + bin] = 0;
+    }
+
+    float peak = -GRAL_INFINITY, lowest = GRAL_INFINITY;
+    u32 likeliest = 0, has_nan = 0;
+    FOR_EACH_BATCH(begin, end) {
+        float values[SAMPLE_ITEMS];
+        LOAD_LOGITS(values, x, op, TOKEN, end)
+        GRAL_UNROLL for (u32 i = 0; i < SAMPLE_ITEMS; i++) {
+            if (values[i] > peak) likeliest = TOKEN;
+            peak = fmaxf(peak, values[i]);
+            if (values[i] > -GRAL_INFINITY) lowest = fminf(lowest, values[i]);
+            has_nan |= values[i] != values[i];
+        }
+    }
+    u64 best = team_greatest((u64)float_key(has_nan ? GRAL_NAN : peak) << 32 | ~likeliest, gral_group_size(), scratch);
+    lowest = -gral_group_max(-lowest, scratch);
+    if (is_real && gral_thread() == 0) {
+        Part found = {best, 0, 0, 0, lowest, 0};
+        parts[own_part] = found;
+    }
+}
+
+// Tokens with no weight are not counted.
+GRAL_KERNEL(count_bins, 256)(GRAL_BUFFER(u32, bins), GRAL_BUFFER(const Part, parts), GRAL_BUFFER(const Settings, settings),
+                             GRAL_BUFFER(const u8, logits), Sample op) {
+    GRAL_START();
+    GRAL_BIND(u32, bins);
+    GRAL_BIND(const Part, parts);
+    GRAL_BIND(const Settings, settings);
+    GRAL_BIND(const u8, logits);
+    GRAL_SHARED(u32, counts, SAMPLE_BINS);
+    GRAL_REDUCE_SCRATCH(scratch, 256);
+    FIND_PART();
+    Settings own = settings[number];
+    u32 is_idle = own.temperature == 0 || !has_cuts(own);
+    LEAVE_IF(is_idle);
+    for (u32 bin = gral_thread(); bin < SAMPLE_BINS; bin += gral_group_size()) counts[bin] = 0;
+    Row row = row_of(own, parts + number * op.parts.value, op, scratch);
+    gral_barrier();
+    // Most tokens may be in the last bin, where atomics would wait for each other.
+    u32 in_last = 0;
+    FOR_EACH_BATCH(begin, is_idle || row.is_bad ? begin : end) {
+        float values[SAMPLE_ITEMS];
+        LOAD_LOGITS(values, x, op, TOKEN, end)
+        GRAL_UNROLL for (u32 i = 0; i < SAMPLE_ITEMS; i++) {
+            u32 bin = bin_of(row, values[i]), counts_at_all = has_weight(row, values[i]);
+            if (counts_at_all && bin < SAMPLE_BINS - 1) gral_atomic_add(counts + bin, 1);
+            else in_last += counts_at_all;
+        }
+    }
+    if (in_last) gral_atomic_add(counts + SAMPLE_BINS - 1, in_last);
+    gral_barrier();
+    for (u32 bin = gral_thread(); bin < SAMPLE_BINS; bin += gral_group_size()) {
+        if (counts[bin]) gral_atomic_add(bins + number * SAMPLE_BINS + bin, counts[bin]);
+    }
+}
+
+// The bins that may hold a cut. For `top_k` those are all up to that of the k-th token, since `top_p` then needs their
+// exact weights. For `top_p` alone, a bin's weight is known to within the likelihoods at its two edges.
+GRAL_FN Shortlist bracket(Row row, const GRAL_GLOBAL u32* bins, Sample op, GRAL_LOCAL u64* scratch) {
+    u32 run = SAMPLE_BINS / gral_group_size(), first = gral_thread() * run, k = row.settings.top_k;
+    float width = k ? 0.0f : row.to_depth / row.to_bins, own = 0, total;
+    u32 is_counted = has_cuts(row.settings);
+#define MASS_OF(bin) (is_counted ? (float)bins[bin] * gral_fast_exp2(-width * (float)(bin)) : 0.0f)
+    for (u32 bin = first; bin < first + run; bin++) own += MASS_OF(bin);
+    // The last bin has no lower edge.
+    float unsure = MASS_OF(SAMPLE_BINS - 1), before = mass_before(own, gral_group_size(), scratch, &total);
+    // These cover the rounding here, and that of the weights.
+    float ratio = 1.001f * gral_fast_exp2(width), slack = 4e-6f * total + (float)op.vocabulary / op.unit;
+    float p = fmaxf(row.settings.top_p, 0.0f);
+    u64 tally = 0;
+    for (u32 bin = first; bin < first + run; bin++) {
+        float after = before + MASS_OF(bin);
+        u32 passes = !k && after * (1 - p) * ratio + slack < p * (total - after - unsure);
+        u32 fails = k ? before >= (float)k : before * (1 - p) > ratio * p * (total - before) + slack;
+        tally += (u64)fails << 32 | passes;
+        before = after;
+    }
+    tally = team_weight(tally, gral_group_size(), scratch);
+    Shortlist found = {0, is_counted ? (u32)tally : SAMPLE_BINS, SAMPLE_BINS - (is_counted ? (u32)(tally >> 32) : 0)};
+    return found;
+}
+
+// A shortlist that outgrows its room is left unfinished, with a count above the capacity.
+GRAL_KERNEL(make_shortlist, 256)(GRAL_BUFFER(Candidate, candidates), GRAL_BUFFER(Shortlist, shortlists),
+                                 GRAL_BUFFER(Part, parts), GRAL_BUFFER(const u32, bins),
+                                 GRAL_BUFFER(const Settings, settings), GRAL_BUFFER(const u8, logits), Sample op) {
+    GRAL_START();
+    GRAL_BIND(Candidate, candidates);
+    GRAL_BIND(Shortlist, shortlists);
+    GRAL_BIND(Part, parts);
+    GRAL_BIND(const u32, bins);
+    GRAL_BIND(const Settings, settings);
+    GRAL_BIND(const u8, logits);
+    GRAL_REDUCE_SCRATCH(scratch, 256);
+    FIND_PART();
+    Settings own = settings[number];
+    LEAVE_IF(own.temperature == 0);
+    Row row = row_of(own, parts + number * op.parts.value, op, scratch);
+    Shortlist list = bracket(row, bins + number * SAMPLE_BINS, op, scratch);
+
+    u64 unlisted = 0, likelier = 0, kept = 0;
+    u32 slot = 0;
+    FOR_EACH_BATCH(begin, own.temperature == 0 || row.is_bad ? begin : end) {
+        float values[SAMPLE_ITEMS];
+        u32 bin[SAMPLE_ITEMS], is_listed[SAMPLE_ITEMS], count = 0;
+        LOAD_LOGITS(values, x, op, TOKEN, end)
+        GRAL_UNROLL for (u32 i = 0; i < SAMPLE_ITEMS; i++) {
+            bin[i] = bin_of(row, values[i]);
+            is_listed[i] = has_weight(row, values[i]) & (bin[i] >= list.first_bin) & (bin[i] < list.end_bin);
+            count += is_listed[i];
+        }
+        if (count && slot <= op.capacity) {
+            slot = gral_atomic_add(&shortlists[number].count, count);
+            GRAL_UNROLL for (u32 i = 0; i < SAMPLE_ITEMS; i++) {
+                Candidate candidate = {values[i], TOKEN};
+                if (is_listed[i] && slot < op.capacity) candidates[number * op.capacity + slot] = candidate;
+                slot += is_listed[i];
+            }
+        }
+        if (own.top_k) continue;
+        GRAL_UNROLL for (u32 i = 0; i < SAMPLE_ITEMS; i++) {
+            u64 weight = weight_of(row, values[i]);
+            if (!is_listed[i]) unlisted += weight;
+            if (bin[i] < list.first_bin) likelier += weight;
+            if ((bin[i] < list.first_bin) & passes_min_p(row, values[i])) kept += weight;
+        }
+    }
+    unlisted = team_weight(unlisted, gral_group_size(), scratch);
+    likelier = team_weight(likelier, gral_group_size(), scratch);
+    kept = team_weight(kept, gral_group_size(), scratch);
+    if (is_real && gral_thread() == 0) {
+        parts[own_part].unlisted = unlisted;
+        parts[own_part].likelier = likelier;
+        parts[own_part].kept = kept;
+    }
+    if (is_real && gral_thread() == 0 && part == 0) {
+        shortlists[number].first_bin = list.first_bin;
+        shortlists[number].end_bin = list.end_bin;
+    }
+}

@@ -1,0 +1,3 @@
+[
+    variant("shortlist", "parts.h draw.h", ""),
+]

@@ -28,6 +28,7 @@ const FILES: [&[u8]; 11] = [
     include_bytes!("../cases/corners.safetensors"),
     include_bytes!("../cases/faults.safetensors"),
     include_bytes!("../cases/attention.safetensors"),
+    include_bytes!("../cases/gradients.safetensors"),
 ];
 
 /// How many cases a thread may build before the device has taken them.

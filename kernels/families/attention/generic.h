@@ -12,7 +12,7 @@
 #define PIECE 128
 #define RUN 32
 // The values that a thread has in flight.
-#define VALUE_ROWS 4
+#define VALUE_ROWS (ROWS > 4 ? 4 : 8)
 
 #define FOR_EACH_ROW(row) GRAL_UNROLL for (u32 row = 0; row < ROWS; row++)
 #define SHARE_OUT(item, count) GRAL_NO_UNROLL for (u32 item = gral_thread(); item < (count); item += gral_group_size())
@@ -47,6 +47,18 @@ GRAL_FN void load_ragged(const GRAL_GLOBAL u8* data, u64 offset, Index left, u32
     }
 }
 
+// A run of a 16-bit key, with zeros after `left` elements. A warp's threads read different keys, so each load takes a
+// turn of the L1 cache for each thread, and should be as wide as can be.
+GRAL_FN void load_octets(const GRAL_GLOBAL u8* run, u32 left, u32 type, float* values) {
+    gral_chunk octets[RUN / 8];
+    GRAL_UNROLL for (u32 i = 0; i < RUN / 8; i++) octets[i] = 8 * i < left ? gral_load_chunk(run, i) : zero_chunk();
+    if (type == GRAL_F16) {
+        GRAL_UNROLL for (u32 i = 0; i < RUN / 8; i++) gral_unpack(octets[i], GRAL_F16, values + 8 * i);
+    } else {
+        GRAL_UNROLL for (u32 i = 0; i < RUN / 8; i++) gral_unpack(octets[i], GRAL_BF16, values + 8 * i);
+    }
+}
+
 GRAL_FN void read_shared(const GRAL_LOCAL float* four, float* values) {
     gral_unpack(gral_chunk_of(*(const GRAL_LOCAL gral_u32x4*)four), GRAL_F32, values);
 }
@@ -66,7 +78,9 @@ GRAL_FN void score_key(const Tensors* t, const Attention* op, u64 key, Index pie
     Index left = key == NOWHERE ? 0 : GRAL_MIN((Index)op->dim - piece, PIECE);
     GRAL_NO_UNROLL for (u32 run = 0; (Index)run < left; run += RUN) {
         float values[RUN], query[4];
-        LOAD_QUADS(RUN / 4, values, t->k, key + (u64)piece + run + 4 * i, left - (Index)(run + 4 * i))
+        if (op->in_octets && GRAL_SIZE(op->cache.dtype) == 2) {
+            load_octets(t->k + 2 * (key + (u64)piece + run), (u32)left - run, op->cache.dtype, values);
+        } else LOAD_QUADS(RUN / 4, values, t->k, key + (u64)piece + run + 4 * i, left - (Index)(run + 4 * i))
         GRAL_UNROLL for (u32 quad = 0; quad < RUN; quad += 4) {
             FOR_EACH_ROW(row) {
                 read_shared(queries + row * PIECE + run + quad, query);
@@ -158,13 +172,16 @@ GRAL_KERNEL(attention, GENERIC_GROUP)
         gral_barrier();
         SHARE_OUT(slot, BLOCK) {
             RowFacts own = facts[slot % ROWS];
+            // The keys that the row sees, counted from the block's first.
+            u32 begin = (u32)GRAL_MIN(GRAL_MAX(own.keys.begin - first, 0), BLOCK);
+            u32 end = (u32)GRAL_MIN(GRAL_MAX(own.keys.end - first, 0), BLOCK);
             float top = tops[slot];
             GRAL_NO_UNROLL for (u32 item = slot; item < BLOCK * ROWS; item += BLOCK) {
-                Index key = first + item / ROWS;
+                u32 key = item / ROWS;
                 float score = weights[item] * op.factor;
                 if (op.cap != 0) score = soft_cap(score, op.cap);
-                if (key < own.keys.begin || key >= own.keys.end) score = -GRAL_INFINITY;
-                else if (mask) score += mask_of(&t, &op, task.sequence, own.row.token, own.row.head, key);
+                if (key < begin || key >= end) score = -GRAL_INFINITY;
+                else if (mask) score += mask_of(&t, &op, task.sequence, own.row.token, own.row.head, first + key);
                 weights[item] = score;
                 top = fmaxf(top, score);
             }

@@ -60,6 +60,7 @@ const CHOSEN: &[&str] = &[
 /// GEMM's large tile, Winograd's method, the sorted append, and rows with edges or of several tiles. They take long, so
 /// they run at one size of group only.
 const COSTLY: &[&str] = &[
+    "attention_backward.f32.1x17x2x24.",
     "gemm.f32.128x32.n128_f32",
     "conv_forward.f32.16x32x1x5.",
     "append.f32.2x2500x1x3.",

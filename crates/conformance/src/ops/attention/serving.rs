@@ -53,6 +53,9 @@ fn widths(specs: &mut Vec<Spec>) {
         specs.push(if turn < 2 { plain.appending(32, nth(&PAIRINGS, turn)) } else { plain }.paged(16, false).lse());
     }
     specs.push(attention([BF16; 2], [20, 2, 1, 192], 30, &[30]).latent(128).appending(0, ""));
+    // Latent attention with its keys split, with several tiles, and with values that end in each half of the widest.
+    specs.push(attention([BF16; 2], [1, 3, 1, 576], 400, &[400, 0, 131]).latent(512).lse());
+    specs.push(attention([F16; 2], [1, 10, 1, 320], 70, &[70, 3, 9]).latent(200).packed(&[7, 1, 0], [0, 1]));
 }
 
 /// Few tiles over a long cache.

@@ -176,7 +176,8 @@ impl Sizes<'_> {
         let tiling = Tiling {
             rows: kernel.entry.module.numbers.rows,
             slab,
-            resident: 4 * self.card.multiprocessors as usize,
+            // More than fit at once, since an OpenCL compiler may take any number of registers.
+            resident: 8 * self.card.multiprocessors as usize,
             part_keys: GENERIC_GROUP,
             most_parts: 64,
         };

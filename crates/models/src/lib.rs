@@ -1,4 +1,4 @@
-//! Llama, ResNet and BERT on gral's public API, written as an outside framework would write them.
+//! Language models, ResNet and BERT on gral's public API, written as an outside framework would write them.
 //!
 //! This crate exists for the `gral-models` program, which `docs/models.md` describes. It promises no Rust API:
 //! any item may change in any release.
@@ -27,13 +27,16 @@ pub mod bert;
 pub mod budget;
 #[cfg(feature = "program")]
 #[forbid(unsafe_code)]
+pub mod decoder;
+#[cfg(feature = "program")]
+#[forbid(unsafe_code)]
+pub mod engine;
+#[cfg(feature = "program")]
+#[forbid(unsafe_code)]
 pub mod files;
 #[cfg(feature = "program")]
 #[forbid(unsafe_code)]
 mod limits;
-#[cfg(feature = "program")]
-#[forbid(unsafe_code)]
-pub mod llama;
 #[cfg(feature = "program")]
 #[allow(unsafe_code)]
 mod mapping;

@@ -112,10 +112,16 @@ impl Folder {
     pub(crate) fn config<T: DeserializeOwned>(&self, architecture: &str) -> Result<T> {
         let found = self.architecture()?;
         ensure!(found == architecture, "the architecture is `{found}`, and this command runs only `{architecture}`");
+        self.refuse_modified_weights()?;
+        self.json("config.json")
+    }
+
+    /// Refuses weights that mean something else than their values: quantized ones, or those that an adapter changes.
+    pub(crate) fn refuse_modified_weights(&self) -> Result<()> {
         self.settings("config.json")?.refuse(&[("quantization_config", serde_json::Value::Null)])?;
         let adapter = self.find_any(&["adapter_config.json"])?;
         ensure!(adapter.is_none(), "it has an adapter_config.json: merge the adapter into the weights");
-        self.json("config.json")
+        Ok(())
     }
 
     /// The settings in a file, which are none if there is no such file.

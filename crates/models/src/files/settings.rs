@@ -41,6 +41,7 @@ fn plain(value: &JsonValue) -> Value {
 }
 
 /// A JSON object. A key that is null counts as absent.
+#[derive(Clone)]
 pub(crate) struct Settings {
     /// What errors call it.
     pub(super) name: String,
@@ -55,6 +56,29 @@ impl Settings {
     pub(crate) fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
         let value = self.values.get(key).filter(|value| !value.is_null());
         value.map(T::deserialize).transpose().with_context(|| format!("cannot read {key} in {}", self.name))
+    }
+
+    pub(crate) fn need<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
+        self.get(key)?.with_context(|| format!("{} has no {key}", self.name))
+    }
+
+    /// Adds the keys of an object that it lacks. As in Python, a null stays.
+    pub(crate) fn with_defaults(mut self, defaults: Value) -> Self {
+        for (key, value) in defaults.as_object().into_iter().flatten() {
+            self.values.entry(key).or_insert_with(|| value.clone());
+        }
+        self
+    }
+
+    /// Adds the keys of `other` that it lacks.
+    pub(crate) fn or(self, other: Self) -> Self {
+        self.with_defaults(other.values.into())
+    }
+
+    /// Takes `key` from `other`, if that has it.
+    pub(crate) fn overridden_by(mut self, other: &Self, key: &str) -> Self {
+        self.values.extend(other.values.get(key).filter(|value| !value.is_null()).map(|it| (key.into(), it.clone())));
+        self
     }
 
     /// The object under `key`, which is empty if there is none.

@@ -24,25 +24,27 @@ pub(super) struct ChatTemplate {
 }
 
 impl ChatTemplate {
-    pub(super) fn render(&self, message: &str) -> Result<String> {
-        let (template, message) = (self.clone(), message.to_owned());
-        budget::run(MAX_TIME, MAX_HELD_BYTES, move || template.interpret(&message))
+    pub(super) fn render(&self, system: Option<&str>, message: &str) -> Result<String> {
+        let (template, system, message) = (self.clone(), system.map(String::from), message.to_owned());
+        budget::run(MAX_TIME, MAX_HELD_BYTES, move || template.interpret(system.as_deref(), &message))
             .context("the model's chat template failed (--raw skips it)")
     }
 
-    fn interpret(&self, message: &str) -> Result<String> {
+    fn interpret(&self, system: Option<&str>, message: &str) -> Result<String> {
         let source = jinja::translate(&self.source);
         let mut environment = jinja::environment();
         environment.set_fuel(Some(MAX_STEPS));
 
+        let turns = system.map(|system| ("system", system)).into_iter().chain([("user", message)]);
         let variables = context! {
-            messages => [context! { role => "user", content => message }],
+            messages => turns.map(|(role, content)| context! { role, content }).collect::<Vec<_>>(),
             add_generation_prompt => true,
             tools => (),
             documents => (),
             ..Value::from_serialize(&self.special_tokens)
         };
-        let mut output = io::Cursor::new(vec![0; message.len() + MAX_ADDED_BYTES].into_boxed_slice());
+        let most_bytes = system.map_or(0, str::len) + message.len() + MAX_ADDED_BYTES;
+        let mut output = io::Cursor::new(vec![0; most_bytes].into_boxed_slice());
         environment.template_from_str(&source)?.render_captured_to(variables, &mut output)?;
         Ok(String::from_utf8_lossy(&output.get_ref()[..output.position() as usize]).into_owned())
     }

@@ -20,23 +20,26 @@ pub(crate) struct Encoder {
 }
 
 impl Encoder {
-    /// Breaks each control token in `text` with a mark that neither `text` nor `template` has, and gives that mark.
-    pub(super) fn mark_control_tokens(&self, text: &str, template: &str) -> Result<(String, Option<char>)> {
+    /// Breaks each control token in `texts` with a mark that neither they nor `template` have, and gives that mark.
+    pub(super) fn mark_control_tokens(&self, texts: [&str; 2], template: &str) -> Result<([String; 2], Option<char>)> {
         let added = self.inner.get_added_vocabulary().get_added_tokens_decoder().values();
         let finder = AhoCorasick::new(added.filter(|token| token.special).map(|token| &token.content))?;
-        let mut starts = BTreeSet::new();
-        for found in finder.find_overlapping_iter(text) {
-            let token = &text[found.range()];
-            ensure!(token.chars().nth(1).is_some(), "the control token `{token}` cannot be text (--raw allows it)");
-            starts.insert(found.start());
+        if !texts.iter().any(|text| finder.is_match(text)) {
+            return Ok((texts.map(String::from), None));
         }
-        if starts.is_empty() {
-            return Ok((text.into(), None));
-        }
-        let mark = { MARKS }.find(|&mark| !text.contains(mark) && !template.contains(mark));
+        let mark = { MARKS }.find(|&mark| !texts.iter().chain([&template]).any(|text| text.contains(mark)));
         let mark = mark.context("the text holds a control token, and every character from U+FDD0 to U+FDEF")?;
-        let marked = text.char_indices().flat_map(|(at, c)| [Some(c), starts.contains(&at).then_some(mark)]);
-        Ok((marked.flatten().collect(), Some(mark)))
+        let [first, second] = texts.map(|text| {
+            let mut starts = BTreeSet::new();
+            for found in finder.find_overlapping_iter(text) {
+                let token = &text[found.range()];
+                ensure!(token.chars().nth(1).is_some(), "the control token `{token}` cannot be text (--raw allows it)");
+                starts.insert(found.start());
+            }
+            let marked = text.char_indices().flat_map(|(at, c)| [Some(c), starts.contains(&at).then_some(mark)]);
+            Ok(marked.flatten().collect())
+        });
+        Ok(([first?, second?], Some(mark)))
     }
 
     /// `mark` is taken out once the control tokens have been found, so the text around it is tokenized as one.

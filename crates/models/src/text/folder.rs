@@ -6,10 +6,10 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 use serde_json::{Value, from_value, json};
-use tokenizers::normalizers::BertNormalizer;
+use tokenizers::normalizers::{BertNormalizer, NFC, Replace};
 use tokenizers::{AddedToken, ModelWrapper, NormalizerWrapper, PreTokenizerWrapper, TruncationDirection};
 
-use super::Encoder;
+use super::{Encoder, words};
 use crate::files::{Folder, Settings, cannot_read, read_text};
 
 pub(crate) struct TokenizerFiles {
@@ -82,7 +82,7 @@ impl TokenizerFiles {
     }
 }
 
-/// transformers' classes for BERT and Llama 2 build these steps from the config, whatever `tokenizer.json` says.
+/// transformers' classes for BERT, Llama 2, Qwen and Gemma build these steps from the config, whatever `tokenizer.json` says.
 fn apply_class(
     tokenizer: &mut tokenizers::Tokenizer,
     config: &Settings,
@@ -107,6 +107,18 @@ fn apply_class(
             tokenizer.with_pre_tokenizer(Some(from_value::<PreTokenizerWrapper>(spaces)?));
             let defaults = [("bos_token", "<s>"), ("eos_token", "</s>"), ("unk_token", "<unk>")];
             special_tokens.extend(defaults.map(|(name, text)| (name.into(), text.into())));
+        }
+        (Some("Qwen2Tokenizer"), ModelWrapper::BPE(_)) => {
+            config.refuse(&[("add_prefix_space", json!(false))])?;
+            tokenizer.with_normalizer(Some(NFC));
+            tokenizer.with_pre_tokenizer(Some(words::pre_tokenizer(words::split(words::QWEN2))?));
+            special_tokens.extend(["eos", "pad", "unk"].map(|role| (format!("{role}_token"), "<|endoftext|>".into())));
+        }
+        (Some("GemmaTokenizer"), ModelWrapper::BPE(model)) if model.byte_fallback => {
+            tokenizer.with_normalizer(Some(Replace::new(" ", "▁").map_err(|error| anyhow!(error))?));
+            tokenizer.with_pre_tokenizer(None::<PreTokenizerWrapper>);
+            let roles = ["bos", "eos", "pad", "unk", "mask"];
+            special_tokens.extend(roles.map(|role| (format!("{role}_token"), format!("<{role}>"))));
         }
         _ => {}
     }

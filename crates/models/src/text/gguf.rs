@@ -5,16 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::{from_value, json};
 use tokenizers::models::bpe::{BPE, Vocab};
-use tokenizers::{AddedToken, DecoderWrapper, NormalizerWrapper, PreTokenizerWrapper};
+use tokenizers::{AddedToken, DecoderWrapper, NormalizerWrapper};
 
+use super::words::{self, bytes};
 use super::{ChatTemplate, Encoder, Tokenizer};
 use crate::weights::gguf::Metadata;
 
-/// How Llama 3 splits a text into words.
-const LLAMA3_WORDS: &str = concat!(
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}",
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-);
 /// llama.cpp stops at these by their text, whatever the file says of them.
 const ENDS: [&str; 24] = [
     "</s>",
@@ -74,7 +70,7 @@ pub(super) fn read(metadata: &Metadata) -> Result<Tokenizer> {
     let longest = tokens.iter().map(|token| token.len()).max().unwrap_or(0);
     ensure!(longest <= MAX_TOKEN_BYTES, "a token has {longest} bytes, and the limit is {MAX_TOKEN_BYTES}");
     for step in ["nfc", "lowercase", "strip_accents"] {
-        metadata.refuse_unless(&format!("tokenizer.ggml.normalizer.{step}"), false)?;
+        metadata.section("tokenizer.ggml.normalizer").refuse(step, &[false])?;
     }
     let ((mut inner, starts_with_bos), scores) = match kind {
         "gpt2" => (byte_level(metadata, &tokens)?, None),
@@ -148,20 +144,16 @@ fn vocabulary(tokens: &[&str]) -> Vocab {
 
 /// Also says whether this kind starts a text with the BOS token.
 fn byte_level(metadata: &Metadata, tokens: &[&str]) -> Result<(tokenizers::Tokenizer, bool)> {
-    let bytes = |gpt2_words: bool| json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": gpt2_words});
     let name = metadata.optional("tokenizer.ggml.pre")?.filter(|name| !["", "default"].contains(name));
     let name =
         name.context("the file names no pre-tokenizer, so how it splits words is ambiguous: pass --tokenizer")?;
-    let (steps, is_llama3) = match name {
+    // The vocabularies that start a text with BOS also take a word that is a token as it is, whatever the merges say.
+    let (steps, is_like_llama3) = match name {
         "gpt-2" => (json!([bytes(true)]), false),
         "smollm" => (json!([{"type": "Digits", "individual_digits": true}, bytes(true)]), false),
-        "llama3" | "llama-v3" | "llama-bpe" => {
-            let pattern = json!({"Regex": LLAMA3_WORDS});
-            (
-                json!([{"type": "Split", "pattern": pattern, "behavior": "Isolated", "invert": false}, bytes(false)]),
-                true,
-            )
-        }
+        "llama3" | "llama-v3" | "llama-bpe" | "falcon3" => (words::split(words::LLAMA3), true),
+        "qwen2" | "deepseek-r1-qwen" => (words::split(words::QWEN2), false),
+        "tekken" => (words::split(words::TEKKEN), true),
         other => bail!("the file's pre-tokenizer, `{other}`, is not supported: pass --tokenizer"),
     };
     let merges = metadata.get::<Vec<&str>>("tokenizer.ggml.merges")?.into_iter().map(|merge| {
@@ -169,10 +161,12 @@ fn byte_level(metadata: &Metadata, tokens: &[&str]) -> Result<(tokenizers::Token
         Ok((left.to_owned(), right.to_owned()))
     });
     let model = BPE::builder().vocab_and_merges(vocabulary(tokens), merges.collect::<Result<_>>()?);
-    let mut tokenizer = tokenizers::Tokenizer::new(model.ignore_merges(is_llama3).build().map_err(|e| anyhow!(e))?);
-    let pre_tokenizer: PreTokenizerWrapper = from_value(json!({"type": "Sequence", "pretokenizers": steps}))?;
-    tokenizer.with_pre_tokenizer(Some(pre_tokenizer)).with_decoder(Some(from_value::<DecoderWrapper>(bytes(false))?));
-    Ok((tokenizer, is_llama3))
+    let mut tokenizer =
+        tokenizers::Tokenizer::new(model.ignore_merges(is_like_llama3).build().map_err(|e| anyhow!(e))?);
+    tokenizer
+        .with_pre_tokenizer(Some(words::pre_tokenizer(steps)?))
+        .with_decoder(Some(from_value::<DecoderWrapper>(bytes(false))?));
+    Ok((tokenizer, is_like_llama3))
 }
 
 fn sentence_piece(metadata: &Metadata, tokens: &[&str]) -> Result<tokenizers::Tokenizer> {

@@ -5,6 +5,7 @@ mod encoder;
 mod folder;
 mod gguf;
 mod jinja;
+mod words;
 
 use std::path::Path;
 
@@ -71,9 +72,19 @@ impl Tokenizer {
     ///
     /// The spelling of a control token in `message` is plain text.
     pub fn encode_chat(&self, message: &str) -> Result<Vec<u32>> {
+        self.encode_chat_after(None, message)
+    }
+
+    /// As [`encode_chat`](Self::encode_chat), perhaps after a system message, which is plain text too.
+    pub fn encode_chat_after(&self, system: Option<&str>, message: &str) -> Result<Vec<u32>> {
         let template = self.chat.as_ref().context("the model has no chat template")?;
-        let (message, mark) = self.encoder.mark_control_tokens(message, &template.source)?;
-        Ok(self.encoder.encode(&template.render(&message)?, mark, false)?.get_ids().into())
+        let texts = [system.unwrap_or_default(), message];
+        let ([marked_system, message], mark) = self.encoder.mark_control_tokens(texts, &template.source)?;
+        let text = template.render(system.map(|_| marked_system.as_str()), &message)?;
+        if !text.contains(marked_system.trim()) {
+            ensure!(text != template.render(None, &message)?, "the model's chat template ignores a system message");
+        }
+        Ok(self.encoder.encode(&text, mark, false)?.get_ids().into())
     }
 
     /// Starts on the text that follows `prompt`.

@@ -1,6 +1,7 @@
 //! GGUF files, versions 2 and 3. Every count is held to a limit and to the bytes that are left before it is used.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -87,10 +88,8 @@ impl Metadata {
         self.0.get(key).map(convert).transpose()
     }
 
-    /// Refuses a flag that is set, and is not `supported`.
-    pub(crate) fn refuse_unless(&self, key: &str, supported: bool) -> Result<()> {
-        ensure!(self.optional(key)? != Some(!supported), "it sets {key} to {}, which is not supported", !supported);
-        Ok(())
+    pub(crate) fn section<'a>(&'a self, prefix: &'a str) -> Section<'a> {
+        Section { metadata: self, prefix }
     }
 
     pub(crate) fn get<'a, T: FromValue<'a>>(&'a self, key: &str) -> Result<T> {
@@ -98,14 +97,75 @@ impl Metadata {
     }
 }
 
-/// Maps a file, and reads its header.
+/// The keys that start alike, such as an architecture's.
+pub(crate) struct Section<'a> {
+    metadata: &'a Metadata,
+    prefix: &'a str,
+}
+
+#[allow(private_bounds, reason = "callers name the types, never the trait")]
+impl<'a> Section<'a> {
+    pub(crate) fn optional<T: FromValue<'a>>(&self, key: &str) -> Result<Option<T>> {
+        self.metadata.optional(&format!("{}.{key}", self.prefix))
+    }
+
+    pub(crate) fn get<T: FromValue<'a>>(&self, key: &str) -> Result<T> {
+        self.metadata.get(&format!("{}.{key}", self.prefix))
+    }
+
+    /// Refuses a key, unless it is absent or has one of the values that change nothing.
+    pub(crate) fn refuse<T: FromValue<'a> + PartialEq + Display>(&self, key: &str, neutral: &[T]) -> Result<()> {
+        match self.optional::<T>(key)?.filter(|value| !neutral.contains(value)) {
+            Some(value) => bail!("it sets {}.{key} to {value}, which is not supported", self.prefix),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Maps a file, and reads its header. Any part of a split model stands for all of them.
 pub fn open(path: &Path) -> Result<(Metadata, Weights)> {
-    let read = || -> Result<_> {
+    let mut weights = Weights::default();
+    let metadata = add_file(path, &mut weights)?;
+    let count = metadata.optional::<usize>("split.count")?.unwrap_or(1);
+    if count <= 1 {
+        return Ok((metadata, weights));
+    }
+    let names = path.file_name().and_then(|name| part_names(name.to_str()?)).filter(|names| names.len() == count);
+    let names = names.with_context(|| {
+        format!("{} is one of {count} parts, whose names must end like -00001-of-{count:05}.gguf", path.display())
+    })?;
+    let mut weights = Weights::default();
+    let mut add_part = |index: usize| {
+        let path = path.with_file_name(&names[index]);
+        let metadata = add_file(&path, &mut weights)?;
+        let place = [metadata.optional("split.no")?, metadata.optional("split.count")?];
+        ensure!(place == [Some(index), Some(count)], "{} is not part {} of {count}", path.display(), index + 1);
+        Ok(metadata)
+    };
+    // Only the first part has the model's keys.
+    let metadata = add_part(0)?;
+    (1..count).try_for_each(|index| add_part(index).map(drop))?;
+    let (found, wanted) = (weights.entries.len(), metadata.get::<usize>("split.tensors.count")?);
+    ensure!(found == wanted, "the parts of {} have {found} tensors, and should have {wanted}", path.display());
+    Ok((metadata, weights))
+}
+
+/// The names of all the parts, if `name` ends as a part's does, like `-00002-of-00003.gguf`.
+pub(crate) fn part_names(name: &str) -> Option<Vec<String>> {
+    let (rest, count) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
+    let (stem, number) = rest.rsplit_once('-')?;
+    let parse = |digits: &str| digits.parse::<u16>().ok().filter(|_| digits.len() == 5);
+    let (number, count) = (parse(number)?, parse(count)?);
+    let name = |number| format!("{stem}-{number:05}-of-{count:05}.gguf");
+    (1..=count).contains(&number).then(|| (1..=count).map(name).collect())
+}
+
+fn add_file(path: &Path, weights: &mut Weights) -> Result<Metadata> {
+    let mut read = || -> Result<_> {
         let file = Mapping::open(path)?;
         let (metadata, entries) = parse(&file)?;
-        let mut weights = Weights::default();
         weights.add(file, entries)?;
-        Ok((metadata, weights))
+        Ok(metadata)
     };
     read().with_context(|| cannot_read(path))
 }
@@ -125,8 +185,6 @@ fn parse(file: &[u8]) -> Result<(Metadata, Vec<(String, Entry)>)> {
         let value = reader.value(kind).with_context(|| format!("in the value of {key:.100}"))?;
         metadata.0.insert(key, value);
     }
-    let parts = metadata.optional::<usize>("split.count")?.unwrap_or(1);
-    ensure!(parts <= 1, "it is one of {parts} parts: join them with `llama-gguf-split --merge`");
     let alignment = metadata.optional("general.alignment")?.unwrap_or(DEFAULT_ALIGNMENT);
     ensure!(alignment.is_power_of_two(), "its alignment, {alignment}, is not a power of two");
 

@@ -2,8 +2,8 @@
 
 use std::fs;
 
+use gral_models::decoder::Checkpoint;
 use gral_models::files::{Folder, Source};
-use gral_models::llama::Checkpoint;
 use gral_testing::{Outcome, Test, tests};
 use serde_json::{Value, json};
 
@@ -73,9 +73,9 @@ fn gguf_that_cannot_run() -> Outcome {
     const QUERY: &str = "blk.1.attn_q.weight";
     type Spoil = fn(&mut Gguf);
     let cases: &[(Spoil, &str)] = &[
-        (|file| _ = file.text("general.architecture", "qwen2"), "the architecture is `qwen2`"),
+        (|file| _ = file.text("general.architecture", "phi3"), "the architecture is `phi3`"),
         (|file| _ = file.count("llama.expert_count", 8), "mixture of 8 experts"),
-        (|file| _ = file.text("llama.rope.scaling.type", "yarn"), "`yarn` is not supported"),
+        (|file| _ = file.text("llama.rope.scaling.type", "longrope"), "`longrope` is not supported"),
         (|file| _ = file.count("llama.block_count", 1 << 30), "number of layers is 1073741824"),
         (|file| _ = file.count("llama.block_count", 3), "no tensor blk.2.attn_norm.weight"),
         (|file| _ = file.count("llama.context_length", 1 << 30), "context length is 1073741824"),
@@ -144,7 +144,7 @@ fn config_that_cannot_run() -> Outcome {
     for (key, value, cause) in [
         ("model_type", json!("gpt2"), "the architecture is `gpt2`"),
         ("hidden_act", json!("gelu"), "`gelu` is not supported"),
-        ("rope_parameters", json!({"rope_type": "yarn"}), "`yarn` is not supported"),
+        ("rope_parameters", json!({"rope_type": "dynamic"}), "`dynamic` is not supported"),
         ("rope_scaling", json!({"type": "llama3", "factor": 8}), "lacks its frequency factors"),
         ("vocab_size", json!(1u64 << 40), "vocabulary size is 1099511627776"),
         ("head_dim", json!(1u64 << 40), "at most 1024"),

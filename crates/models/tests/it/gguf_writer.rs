@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use gral::QuantFormat;
+use gral_models::decoder::{Checkpoint, Config};
 use gral_models::files::{Folder, Source};
-use gral_models::llama::{Checkpoint, Config};
 use gral_models::weights::Weights;
 use gral_testing::Outcome;
 use serde_json::Value;
@@ -109,7 +109,7 @@ impl Gguf {
         let mut file = Self::default();
         file.text("general.architecture", "llama")
             .text("tokenizer.ggml.model", "no_vocab")
-            .count("llama.block_count", config.layers)
+            .count("llama.block_count", config.layers.len())
             .count("llama.context_length", config.context)
             .count("llama.embedding_length", config.hidden)
             .count("llama.feed_forward_length", config.feed_forward)
@@ -121,7 +121,7 @@ impl Gguf {
 
         let unscaled = |pair: usize| 1.0 / theta.powf(2.0 * pair as f32 / config.head_dim as f32);
         let divisors: Vec<_> =
-            config.frequencies.iter().enumerate().map(|(pair, value)| unscaled(pair) / value).collect();
+            config.rope.frequencies.iter().enumerate().map(|(pair, value)| unscaled(pair) / value).collect();
         file.tensors.insert("rope_freqs.weight".into(), Tensor::floats(&divisors));
         for name in weights.names() {
             file.tensors.insert(gguf_name(name), converted_tensor(&weights.get(name)?, &config)?);

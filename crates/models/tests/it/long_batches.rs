@@ -3,14 +3,14 @@
 //! A GPU splits each sequence's keys into a number of parts that depends on its length, and merges them through scratch
 //! memory that the whole batch shares. Short sequences, or equal ones, never show a fault in that.
 
-use std::ops::ControlFlow;
-
 use gral::Device;
+use gral_models::decoder::Precision;
+use gral_models::engine::{Engine, Options, Request};
 use gral_models::files::{Folder, Source};
-use gral_models::llama::{Checkpoint, Llama, Precision, Session};
 use gral_models::text::Tokenizer;
 use gral_testing::{Outcome, Test};
 
+use crate::answers::{Keep, ample, serve, upload};
 use crate::devices::{on_each, on_gpus};
 use crate::quantized::{self, Q4_K_M};
 use crate::support::{SMOLLM2, SMOLLM2_WEIGHTS, copy_of_tiny_llama, real_folder};
@@ -59,43 +59,35 @@ fn compare_on_text(device: &Device, source: &Source) -> Outcome {
     [Precision::Exact, Precision::Fast].into_iter().try_for_each(|it| compare(device, source, &prompts, it))
 }
 
-/// Takes one greedy step, and gives the token that each sequence took and the logits after it.
-fn step(session: &mut Session) -> Outcome<(Vec<u32>, Vec<f32>)> {
-    let mut taken = Vec::new();
-    session.decode(1, |tokens| {
-        taken = tokens.to_vec();
-        Ok(ControlFlow::Break(()))
-    })?;
-    Ok((taken, session.logits()?))
-}
-
 fn compare(device: &Device, source: &Source, prompts: &[Vec<u32>], precision: Precision) -> Outcome {
     let stream = device.stream()?;
-    let model = Llama::upload(&stream, &Checkpoint::open(source)?, precision)?;
-    let (vocabulary, capacity) = (model.config().vocabulary, LENGTHS[0] + STEPS);
-    let mut batch = Session::new(&model, &stream, prompts.len(), capacity)?;
-    prompts.iter().enumerate().try_for_each(|(sequence, prompt)| batch.read(sequence, prompt))?;
-    let together = (0..STEPS).map(|_| step(&mut batch)).collect::<Outcome<Vec<_>>>()?;
+    let model = upload(&stream, source, precision)?;
+    let run = |requests: &[Request]| {
+        let options = Options { stop_tokens: Vec::new(), ..ample(&model, &stream, requests) };
+        serve(&mut Engine::new(&model, &stream, options)?, requests, Keep::Logits)
+    };
+    let together = run(&prompts.iter().map(|prompt| Request::greedy(prompt, STEPS)).collect::<Vec<_>>())?;
 
     // SmolLM2's logits span about 40. A fast product rounds its inputs in a way that depends on the batch.
     let tolerance = if precision == Precision::Exact { 0.005 } else { 1.5 };
     let mut largest = 0f32;
-    for (sequence, prompt) in prompts.iter().enumerate() {
-        let mut alone = Session::new(&model, &stream, 1, prompt.len() + STEPS)?;
-        alone.read(0, prompt)?;
-        for (index, (tokens, logits)) in together.iter().enumerate() {
-            let place = format!("{precision:?}, step {index} after {} tokens", prompt.len());
-            let (token, mut expected) = step(&mut alone)?;
-            if token[0] != tokens[sequence] {
-                assert_eq!(precision, Precision::Fast, "{place}: token {} for {}", tokens[sequence], token[0]);
-                // Rounding settled a near tie the other way, so the lone sequence follows the batch.
-                alone.truncate(0, prompt.len() + index)?;
-                alone.read(0, &[tokens[sequence]])?;
-                expected = alone.logits()?;
-            }
-            for (got, expected) in logits[sequence * vocabulary..].iter().zip(expected) {
-                assert!((got - expected).abs() <= tolerance, "{place}: a logit is {got} for {expected}");
-                largest = largest.max((got - expected).abs());
+    for (prompt, answer) in prompts.iter().zip(&together) {
+        let mut step = 0;
+        while step < STEPS {
+            let alone = run(&[Request::greedy(&[prompt, &answer.tokens[..step]].concat(), STEPS - step)])?.remove(0);
+            for (token, expected) in alone.tokens.iter().zip(alone.logits) {
+                let (place, taken) =
+                    (format!("{precision:?}, step {step} after {} tokens", prompt.len()), answer.tokens[step]);
+                for (got, expected) in answer.logits[step].iter().zip(expected) {
+                    assert!((got - expected).abs() <= tolerance, "{place}: a logit is {got} for {expected}");
+                    largest = largest.max((got - expected).abs());
+                }
+                step += 1;
+                if taken != *token {
+                    assert_eq!(precision, Precision::Fast, "{place}: token {taken} for {token}");
+                    // Rounding settled a near tie the other way, so the lone sequence starts again from the batch's text.
+                    break;
+                }
             }
         }
     }

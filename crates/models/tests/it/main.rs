@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+mod answers;
+mod architectures;
 mod bert;
 mod devices;
 mod folders;
@@ -16,13 +18,16 @@ mod program;
 mod quantized;
 mod recipes;
 mod resnet;
+mod serving;
 mod settings;
 mod support;
 mod text;
 mod training;
+mod vocabularies;
 
 fn main() -> std::process::ExitCode {
     gral_testing::run([
+        architectures::all(),
         bert::all(),
         formats::all(),
         hub::all(),
@@ -33,8 +38,10 @@ fn main() -> std::process::ExitCode {
         program::all(),
         recipes::all(),
         resnet::all(),
+        serving::all(),
         settings::all(),
         text::all(),
         training::all(),
+        vocabularies::all(),
     ])
 }

@@ -6,8 +6,8 @@ use std::fs;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
+use gral_models::decoder::Checkpoint;
 use gral_models::files::{Folder, Source};
-use gral_models::llama::Checkpoint;
 use gral_models::picture;
 use gral_models::text::Tokenizer;
 use gral_testing::{Outcome, Test, tests};

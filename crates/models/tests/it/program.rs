@@ -1,20 +1,23 @@
 //! The `gral-models` program, as a script would run it.
 
+use std::io::{Seek, Write};
 use std::path::Path;
 use std::process::{Command, Output};
 
 use gral_testing::{Outcome, Test, tests};
 use serde_json::{Value, json};
 
+use crate::folders::Files;
 use crate::gguf_writer::tiny_gguf;
 use crate::support::{
-    MINILM, MINILM_WEIGHTS, RESNET18, RESNET18_WEIGHTS, SMOLLM2, SMOLLM2_WEIGHTS, Smollm2Reference, assert_close, data,
-    real_model, reference,
+    MINILM, MINILM_WEIGHTS, RESNET18, RESNET18_WEIGHTS, SMOLLM2, SMOLLM2_WEIGHTS, Smollm2Reference, assert_close,
+    copy_of_tiny_llama, data, real_model, reference,
 };
 
 pub fn all() -> Vec<Test> {
     let groups = [
         tests![generate_stops_at_the_limit_and_the_context, bench_gives_rates, failures_name_their_cause],
+        tests![many_prompts_are_answered_in_order, a_prompt_may_be_piped_or_start_with_a_dash, flags_for_sampling],
         tests![a_template_is_limited_in_memory_and_time, each_token_is_checked_and_penalized],
         #[cfg(target_os = "linux")]
         tests![absurd_files_are_refused_under_a_memory_cap, an_unwritable_output_causes_no_panic],
@@ -120,12 +123,82 @@ fn each_token_is_checked_and_penalized() -> Outcome {
     Ok(())
 }
 
+/// The tiny Llama with a token for each of the first 96 ASCII characters, which leave out the small letters.
+fn ascii_llama() -> Outcome<Files> {
+    let files = Files(copy_of_tiny_llama()?).with_ascii_tokenizer()?;
+    files.write("chat_template.jinja", "{% for message in messages %}<s>{{ message.content }}{% endfor %}")?;
+    Ok(files)
+}
+
+/// The JSON of `generate` for 12 tokens, with `input` as its standard input.
+fn generate(files: &Files, arguments: &[&str], input: &[u8]) -> Outcome<Value> {
+    let mut piped = tempfile::tempfile()?;
+    piped.write_all(input)?;
+    piped.rewind()?;
+    let mut command = Command::new(program());
+    command.args(["generate", "--device", "cpu", "--json", "--tokens", "12", "--model"]).arg(files.0.path());
+    let output = command.args(arguments).stdin(piped).output()?;
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(serde_json::from_slice(&output.stdout)?)
+}
+
+fn many_prompts_are_answered_in_order() -> Outcome {
+    let files = ascii_llama()?;
+    let lines = format!("\"A LONGER PROMPT\"\r\n\nHELLO\n\"{}\"\n\"small\"\n\"ß\"\n\"B\\nC\"", "A".repeat(200));
+    let flags = ["--temperature", "1", "--seed", "5"];
+    let many =
+        |input: &[u8]| generate(&files, &[&flags[..], &["--prompts", "-", "--cache-tokens", "32"]].concat(), input);
+    let output = many(lines.as_bytes())?;
+    let results = output["results"].as_array().ok_or("no results")?;
+    assert_eq!(results.len(), 6);
+    for (index, prompt) in [(0, "A LONGER PROMPT"), (5, "B\nC")] {
+        let alone = generate(&files, &[&flags[..], &[prompt]].concat(), b"")?;
+        assert_eq!(results[index], json!({"tokens": alone["tokens"], "text": alone["text"]}));
+    }
+    let causes =
+        ["line 3 is not a JSON string", "the prompt is too long", "outside the model's vocabulary", "no token for"];
+    for (result, cause) in results[1..].iter().zip(causes) {
+        assert!(result["error"].as_str().is_some_and(|error| error.contains(cause)), "{result}");
+    }
+    // As Notepad and PowerShell save it.
+    let marked = format!("\u{FEFF}{lines}");
+    assert_eq!(many(marked.as_bytes())?, output);
+    assert_eq!(many(&marked.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>())?, output);
+    assert_eq!(many(b"")?["results"], json!([]));
+    Ok(())
+}
+
+fn a_prompt_may_be_piped_or_start_with_a_dash() -> Outcome {
+    let files = ascii_llama()?;
+    let given = generate(&files, &["-5 + 3 ="], b"")?;
+    assert_eq!(generate(&files, &["-"], b"-5 + 3 =\n")?, given);
+    assert_eq!(generate(&files, &[], b"-5 + 3 =")?, given);
+    assert_eq!(generate(&files, &["--raw", "<s>-5 + 3 ="], b"")?, given);
+    assert_eq!(generate(&files, &["--system", "-A", "--B"], b"")?, generate(&files, &["--raw", "<s>-A<s>--B"], b"")?);
+    Ok(())
+}
+
+fn flags_for_sampling() -> Outcome {
+    let files = ascii_llama()?;
+    let answer = |flags: &str| generate(&files, &flags.split(' ').chain(["HI"]).collect::<Vec<_>>(), b"");
+    let (greedy, sampled) = (generate(&files, &["HI"], b"")?, answer("--temperature 1 --seed 1")?);
+    assert_ne!(sampled, greedy);
+    assert_ne!(sampled, answer("--temperature 1 --seed 2")?);
+    assert_eq!(sampled, answer("--top-k 96 --seed 1")?);
+    for flags in ["--seed 1", "--temperature 0 --top-k 5", "--top-k 1", "--top-p 0", "--min-p 1"] {
+        assert_eq!(answer(flags)?, greedy, "{flags}");
+    }
+    Ok(())
+}
+
 fn bench_gives_rates() -> Outcome {
     let folder = tempfile::tempdir()?;
     let model = tiny_gguf()?.save(folder.path())?.to_string();
     let rates = json_of(&["bench", "--model", &model, "--prompt", "16", "--tokens", "28", "--depth", "100"])?;
     assert!(["prefill_per_second", "decode_per_second"].iter().all(|key| rates[key].as_f64() > Some(0.0)));
     assert!(json_of(&["bench", "--model", &model, "--prompt", "0"])?["prefill_per_second"].is_null());
+    let batch = ["--prompt", "0", "--tokens", "9", "--depth", "30", "--batch", "5", "--cache", "fp8"];
+    assert!(json_of(&[&["bench", "--model", &model], &batch[..]].concat())?["decode_per_second"].as_f64() > Some(0.0));
     Ok(())
 }
 
@@ -171,7 +244,14 @@ fn failures_name_their_cause() -> Outcome {
         (&["embed", "--model", &bare, "a"], 1, "needs a folder"),
         (&["classify", "--model", &folder, &cat], 1, "the architecture is `llama`"),
         (&["classify", "--model", &folder, "absent.png"], 1, "cannot read absent.png"),
+        (&["generate", "--model", &model, "--system", "a", "a"], 1, "no chat template"),
+        (&["generate", "--model", &model, "--prompts", "absent.jsonl"], 1, "prompts from absent.jsonl"),
+        (&["generate", "--model", &model, "--cache-tokens", "16", "a"], 1, "the cache has room for 16"),
         (&["generate"], 2, "<PROMPT>"),
+        (&["generate", "--temperature", "-1", "a"], 2, "the temperature is -1"),
+        (&["generate", "--top-p", "1.5", "a"], 2, "top-p is 1.5"),
+        (&["generate", "--prompts", "-", "a"], 2, "cannot be used with"),
+        (&["bench", "--model", &bare, "--batch", "0"], 2, "--batch"),
         (&["bench", "--model", &bare, "--tokens", "many"], 2, "many"),
     ] {
         assert_fails(run(arguments)?, status, cause);

@@ -2,12 +2,14 @@
 
 use gral::Device;
 use gral_models::bert::Embedder;
-use gral_models::llama::{Checkpoint, Config, Llama, Precision, Session};
+use gral_models::decoder::{Checkpoint, Config, Generation, History, Precision};
+use gral_models::engine::Request;
 use gral_models::resnet::Classifier;
 use gral_testing::{Outcome, Test, tests};
 use half::f16;
 use serde_json::{Value, json};
 
+use crate::answers::{alone, upload};
 use crate::folders::Files;
 use crate::gguf_writer::{Gguf, Tensor, tiny_gguf};
 use crate::support::{assert_close, assert_refused, copy_of_tiny_llama};
@@ -41,10 +43,19 @@ fn llama_config(file: &str, keys: Value) -> Outcome<Config> {
 
 fn logits(source: &gral_models::files::Source) -> Outcome<Vec<f32>> {
     let stream = Device::open("cpu")?.stream()?;
-    let model = Llama::upload(&stream, &Checkpoint::open(source)?, Precision::Exact)?;
-    let mut session = Session::new(&model, &stream, 1, 4)?;
-    session.read(0, &[5, 9, 30, 2])?;
-    Ok(session.logits()?)
+    Ok(alone(&upload(&stream, source, Precision::Exact)?, &stream, &Request::greedy(&[5, 9, 30, 2], 1))?
+        .logits
+        .remove(0))
+}
+
+/// The likeliest token once `generation` has changed the logits, which are the second row of two.
+fn choose(generation: &Generation, logits: [f32; 4], tokens: &[u32], prompt: usize, stops: &[u32]) -> Outcome<usize> {
+    let stream = Device::open("cpu")?.stream()?;
+    let mut rows = stream.upload(&[logits, logits].concat())?;
+    generation.apply(&stream, rows.view_mut([2, 4])?, &[History { row: 1, tokens, prompt }], stops)?;
+    let rows = stream.download(&rows)?;
+    assert_eq!(rows[..4], logits);
+    Ok((0..4).fold(0, |best, token| if rows[4 + token] > rows[4 + best] { token } else { best }))
 }
 
 fn gguf_logits(file: &Gguf) -> Outcome<Vec<f32>> {
@@ -77,7 +88,7 @@ fn llama_refuses_what_it_would_not_apply() -> Outcome {
 }
 
 fn rope_settings_are_read_as_in_transformers() -> Outcome {
-    let frequencies = |keys| llama_config("config.json", keys).map(|config| config.frequencies);
+    let frequencies = |keys| llama_config("config.json", keys).map(|config| config.rope.frequencies);
     let usual = frequencies(json!({}))?;
     assert_eq!(frequencies(json!({"rope_scaling": {}}))?, usual);
     let no_context =
@@ -115,17 +126,13 @@ fn generation_settings_change_the_choice() -> Outcome {
         (json!({"min_new_tokens": 1}), positive, &[0, 1, 0, 0], 1),
         (json!({"min_length": 4}), positive, &[0, 1, 0], 0),
     ] {
-        assert_eq!(
-            llama_config(FILE, keys.clone())?.generation.choose(logits.into(), sequence, 3, &[1]),
-            token,
-            "{keys}"
-        );
+        assert_eq!(choose(&llama_config(FILE, keys.clone())?.generation, logits, sequence, 3, &[1])?, token, "{keys}");
     }
 
     let mut file = tiny_gguf()?;
     file.float("general.sampling.penalty_repeat", 2.0).count("general.sampling.penalty_last_n", 1);
     let checkpoint = Checkpoint::open(&file.save(tempfile::tempdir()?.path())?)?;
-    assert_eq!(checkpoint.config().generation.choose(positive.into(), &[0, 1], 2, &[]), 0);
+    assert_eq!(choose(&checkpoint.config().generation, positive, &[0, 1], 2, &[])?, 0);
     Ok(())
 }
 

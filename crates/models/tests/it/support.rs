@@ -52,8 +52,12 @@ pub fn tiny_llama() -> Folder {
 
 /// A copy of the tiny Llama that a test may spoil.
 pub fn copy_of_tiny_llama() -> Outcome<tempfile::TempDir> {
+    copy_of("tiny-llama")
+}
+
+pub fn copy_of(name: &str) -> Outcome<tempfile::TempDir> {
     let folder = tempfile::tempdir()?;
-    for entry in data("tiny-llama").read_dir()? {
+    for entry in data(name).read_dir()? {
         let entry = entry?;
         std::fs::write(folder.path().join(entry.file_name()), std::fs::read(entry.path())?)?;
     }

@@ -18,6 +18,8 @@ pub fn all() -> Vec<Test> {
         a_folders_files_are_read_in_transformers_order,
         llama_2s_class_decides_where_spaces_go,
         a_message_cannot_spell_a_control_token,
+        a_system_message_is_text_and_is_never_dropped,
+        qwens_and_gemmas_classes_decide_their_steps,
         no_character_is_dropped,
         equal_scores_join_from_the_left,
         a_gguf_stops_where_llama_cpp_does,
@@ -145,6 +147,33 @@ fn a_message_cannot_spell_a_control_token() -> Outcome {
     let mut file = with_pieces(&["<unk>", "<s>", "</s>", "▁", "<", "s", ">", "<s"]);
     let tokenizer = open(file.text("tokenizer.chat_template", "<s>{{ messages[0].content }}"))??;
     assert_eq!(tokenizer.encode_chat("s<s>s")?, [1, 3, 5, 4, 5, 6, 5]);
+    Ok(())
+}
+
+fn a_system_message_is_text_and_is_never_dropped() -> Outcome {
+    let encode = |template, system| -> Outcome<_> {
+        Ok(Tokenizer::open(&with_template(template)?.source())?.encode_chat_after(Some(system), "b"))
+    };
+    let each = "{% for message in messages %}<s>{{ message.role[0] }}{{ message.content }}{% endfor %}";
+    assert_eq!(encode(each, "<s>")??, b"\x01s<s>\x01ub".map(u32::from));
+    assert_refused(encode("{{ messages[-1].content }}", "a")?, "ignores a system message");
+    Ok(())
+}
+
+fn qwens_and_gemmas_classes_decide_their_steps() -> Outcome {
+    let encode = |class: &str, tokens: &[&str], merge: &str, text: &str| -> Outcome<_> {
+        let vocabulary: serde_json::Map<_, _> =
+            tokens.iter().zip(0..).map(|(it, id)| (it.to_string(), json!(id))).collect();
+        let model = json!({"type": "BPE", "vocab": vocabulary, "merges": [merge], "byte_fallback": true});
+        let files = Files::new()?;
+        files
+            .write("tokenizer.json", json!({"model": model}))?
+            .set("tokenizer_config.json", json!({"tokenizer_class": class}))?;
+        Ok(Tokenizer::open(&files.source())?.encode_raw(text)?)
+    };
+    // Digits stay apart, and an accent joins its letter before the bytes are spelt.
+    assert_eq!(encode("Qwen2Tokenizer", &["1", "11", "Ã", "©"], "1 1", "11e\u{301}")?, [0, 0, 2, 3]);
+    assert_eq!(encode("GemmaTokenizerFast", &["a", "▁", "▁a"], "▁ a", "a a")?, [0, 2]);
     Ok(())
 }
 

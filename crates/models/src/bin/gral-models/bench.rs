@@ -1,15 +1,14 @@
 //! `gral-models bench`. As llama-bench does, it warms up, and gives the mean rate of several runs by the host's clock.
 
-use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use gral::Stream;
+use gral_models::decoder::{Checkpoint, Decoder, Generation};
+use gral_models::engine::{Engine, Event, MAX_SEQUENCES, Options, PAGE_SIZE, Request};
 use gral_models::files::Source;
-use gral_models::llama::{Checkpoint, Llama, Session};
 use serde_json::json;
 
-use crate::{Common, PrecisionArgument, show_line};
+use crate::{Common, EngineArguments, PrecisionArgument, count_up_to, show_line};
 
 /// A measurement starts no further run once it has taken this long.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -20,45 +19,57 @@ pub struct Arguments {
     /// A folder, a GGUF file or a hub id
     #[arg(long)]
     model: String,
-    /// Tokens in the prompt; 0 skips that measurement
+    /// Tokens in the prompt, which is read alone; 0 skips that measurement
     #[arg(long, default_value_t = 512)]
     prompt: usize,
-    /// Tokens to decode; 0 skips that measurement
+    /// Tokens to decode for each sequence; 0 skips that measurement
     #[arg(long, default_value_t = 128)]
     tokens: usize,
-    /// Tokens that are in the cache before either measurement
+    /// Tokens of each sequence that are in the cache before either measurement
     #[arg(long, default_value_t = 0)]
     depth: usize,
+    /// Sequences that decode together
+    #[arg(long, default_value_t = 1, value_parser = count_up_to(MAX_SEQUENCES))]
+    batch: usize,
     /// How much may be rounded
     #[arg(long, default_value = "fast")]
     precision: PrecisionArgument,
+    #[command(flatten)]
+    engine: EngineArguments,
 }
 
 pub fn run(common: &Common, arguments: &Arguments) -> Result<()> {
-    let &Arguments { prompt, tokens, depth, .. } = arguments;
+    let &Arguments { prompt, tokens, depth, batch, .. } = arguments;
     let device = common.open_device()?;
     let stream = device.stream()?;
     let started = Instant::now();
     let checkpoint = Checkpoint::open(&Source::open(&arguments.model)?)?;
-    let capacity = depth.saturating_add(prompt.max(tokens)).max(1);
-    checkpoint.config().check_fits(capacity).context("--depth with --prompt or --tokens is too long")?;
+    let length = depth.saturating_add(prompt.max(tokens)).max(1);
+    checkpoint.config().check_fits(length).context("--depth with --prompt or --tokens is too long")?;
 
     // The host's free memory moves with everything else that it runs.
     let free_before = device.free_memory()?.filter(|_| !device.properties().shares_host_memory);
-    let model = Llama::upload(&stream, &checkpoint, arguments.precision.into())?;
+    let model = Decoder::upload(&stream, &checkpoint, arguments.precision.into())?;
     drop(checkpoint);
     let load_seconds = started.elapsed().as_secs_f64();
-    let mut session = Session::new(&model, &stream, 1, capacity)?;
-    // A large prime spreads the tokens over the vocabulary.
-    let text: Vec<_> =
-        (0..depth + prompt).map(|index| (index * 1_000_003 % model.config().vocabulary) as u32).collect();
+    let options = Options {
+        pages: length.div_ceil(PAGE_SIZE).max(batch * (depth + tokens).div_ceil(PAGE_SIZE)),
+        stop_tokens: Vec::new(),
+        generation: Generation::default(),
+        ..arguments.engine.options(&model, &device, batch, length)
+    };
+    let mut timer =
+        Timer { engine: Engine::new(&model, &stream, options)?, vocabulary: model.config().vocabulary, depth };
     if depth > 0 {
-        session.read(0, &text[..depth])?;
+        timer.engine.randomize_cache()?;
+        stream.synchronize()?;
     }
 
-    let mut timer = Timer { session, stream: &stream, depth };
-    let prefill = timer.rate(prompt, prompt, |session, _| session.read(0, &text[depth..]))?;
-    let decode = timer.rate(tokens, 1, |session, steps| session.decode(steps, |_| Ok(ControlFlow::Continue(()))))?;
+    let reading = Work { sequences: 1, prompt, answer: 1 };
+    let prefill = (prompt > 0).then(|| timer.rate(prompt, reading, reading)).transpose()?;
+    let decoding = Work { sequences: batch, prompt: 1, answer: tokens };
+    let decode =
+        (tokens > 0).then(|| timer.rate(batch * tokens, Work { answer: 1, ..decoding }, decoding)).transpose()?;
     let device_bytes = free_before.zip(device.free_memory()?).map(|(before, after)| before.saturating_sub(after));
 
     if common.json {
@@ -72,7 +83,8 @@ pub fn run(common: &Common, arguments: &Arguments) -> Result<()> {
     }
     let memory = device_bytes.map_or(String::new(), |bytes| format!(", {} MiB in use", bytes >> 20));
     show_line(format_args!("{} ({}): loaded in {load_seconds:.1} s{memory}", device.id(), device.properties().name))?;
-    for (name, count, rate) in [("prefill", prompt, prefill), ("decode", tokens, decode)] {
+    let decoded = if batch > 1 { format!("{batch} × {tokens}") } else { tokens.to_string() };
+    for (name, count, rate) in [("prefill", prompt.to_string(), prefill), ("decode", decoded, decode)] {
         if let Some(rate) = rate {
             show_line(format_args!("{name:<7} {count:>6} tokens at depth {depth}: {rate:>10.1} a second"))?;
         }
@@ -80,36 +92,47 @@ pub fn run(common: &Common, arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
+/// Some sequences that each read `prompt` tokens past the depth, and choose `answer` more.
+#[derive(Clone, Copy)]
+struct Work {
+    sequences: usize,
+    prompt: usize,
+    answer: usize,
+}
+
 struct Timer<'a> {
-    session: Session<'a>,
-    stream: &'a Stream,
+    engine: Engine<'a>,
+    vocabulary: usize,
     depth: usize,
 }
 
 impl Timer<'_> {
-    /// Tokens a second of `work` on `tokens`, after a run on `warm_up` tokens.
-    fn rate(
-        &mut self,
-        tokens: usize,
-        warm_up: usize,
-        work: impl Fn(&mut Session, usize) -> Result<()>,
-    ) -> Result<Option<f64>> {
-        if tokens == 0 {
-            return Ok(None);
-        }
-        let mut time = |tokens| -> Result<Duration> {
-            self.session.truncate(0, self.depth)?;
-            self.stream.synchronize()?;
-            let start = Instant::now();
-            work(&mut self.session, tokens)?;
-            self.stream.synchronize()?;
-            Ok(start.elapsed())
-        };
-        time(warm_up)?;
+    /// The rate at which `work` does its `tokens`.
+    fn rate(&mut self, tokens: usize, warm_up: Work, work: Work) -> Result<f64> {
+        self.time(warm_up)?;
         let mut runs = Vec::new();
         while runs.len() < MAX_RUNS && runs.iter().sum::<Duration>() < PATIENCE {
-            runs.push(time(tokens)?);
+            runs.push(self.time(work)?);
         }
-        Ok(Some(runs.iter().map(|run| tokens as f64 / run.as_secs_f64()).sum::<f64>() / runs.len() as f64))
+        Ok(runs.iter().map(|run| tokens as f64 / run.as_secs_f64()).sum::<f64>() / runs.len() as f64)
+    }
+
+    fn time(&mut self, work: Work) -> Result<Duration> {
+        let length = self.depth + work.prompt;
+        for sequence in 0..work.sequences {
+            // A large prime spreads the tokens over the vocabulary.
+            let token = |index| ((sequence + index) * 1_000_003 % self.vocabulary) as u32;
+            let request = Request::greedy(&(0..length).map(token).collect::<Vec<_>>(), work.answer);
+            self.engine.submit_at_depth(request, self.depth)?;
+        }
+        let start = Instant::now();
+        while !self.engine.is_idle() {
+            for (_, event) in self.engine.step()? {
+                if let Event::Failed(error) = event {
+                    return Err(error);
+                }
+            }
+        }
+        Ok(start.elapsed())
     }
 }

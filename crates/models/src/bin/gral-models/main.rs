@@ -1,4 +1,4 @@
-//! Runs Llama, ResNet and BERT on any device that gral has.
+//! Runs language models, ResNet and BERT on any device that gral has.
 
 #![forbid(unsafe_code)]
 // They panic when their stream is closed or full.
@@ -16,22 +16,25 @@ mod bench;
 mod classify;
 mod embed;
 mod generate;
+mod prompts;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use gral::Device;
+use gral::{DType, Device};
 use gral_models::budget::Metered;
-use gral_models::llama::Precision;
+use gral_models::decoder::{Decoder, Precision};
+use gral_models::engine::{MAX_CHUNK, Options};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 #[global_allocator]
 static ALLOCATOR: Metered = Metered;
 
-/// Runs Llama, ResNet and BERT on any device that gral has.
+/// Runs language models, ResNet and BERT on any device that gral has.
 #[derive(Parser)]
 #[command(name = "gral-models", version)]
 struct Arguments {
@@ -53,13 +56,13 @@ struct Common {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Answer a prompt with a Llama model, greedily
+    /// Answer a prompt, or many at once, with a language model
     Generate(generate::Arguments),
     /// Name what a picture shows, with a ResNet
     Classify(classify::Arguments),
     /// Turn texts into vectors, with a BERT model
     Embed(embed::Arguments),
-    /// Measure how many tokens a second a Llama model reads and writes
+    /// Measure how many tokens a second a language model reads and writes
     Bench(bench::Arguments),
 }
 
@@ -78,6 +81,39 @@ impl From<PrecisionArgument> for Precision {
             PrecisionArgument::Fast => Self::Fast,
         }
     }
+}
+
+#[derive(Args)]
+struct EngineArguments {
+    /// The type of the keys and values [default: by --precision]
+    #[arg(long)]
+    cache: Option<CacheArgument>,
+    /// The most tokens in a step [default: 2048, or 512 on a CPU]
+    #[arg(long, value_parser = count_up_to(MAX_CHUNK))]
+    chunk: Option<usize>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum CacheArgument {
+    F32,
+    F16,
+    Fp8,
+}
+
+impl EngineArguments {
+    fn options(&self, model: &Decoder, device: &Device, sequences: usize, length: usize) -> Options {
+        let usual = Options::new(model, device, sequences, length);
+        let cache = self.cache.map_or(usual.cache, |cache| match cache {
+            CacheArgument::F32 => DType::F32,
+            CacheArgument::F16 => DType::F16,
+            CacheArgument::Fp8 => DType::F8E4M3,
+        });
+        Options { cache, chunk: self.chunk.unwrap_or(usual.chunk), ..usual }
+    }
+}
+
+fn count_up_to(most: usize) -> RangedU64ValueParser<usize> {
+    (1..=most as u64).into()
 }
 
 impl Common {

@@ -1,8 +1,7 @@
-//! The settings of a model that change which token greedy decoding chooses.
-
-use std::collections::HashSet;
+//! The settings of a model that change its logits before a token is chosen.
 
 use anyhow::{Result, ensure};
+use gral::{Binary, Buffer, Compare, InPlace, Stream, ViewMut};
 use serde_json::{Value, json};
 
 use crate::files::Settings;
@@ -24,6 +23,16 @@ pub struct Generation {
     min_new_tokens: usize,
     /// The same, counting the prompt.
     min_length: usize,
+}
+
+/// A sequence whose next token is about to be chosen.
+pub struct History<'a> {
+    /// Its row of the logits.
+    pub row: usize,
+    /// The prompt, and then the answer so far.
+    pub tokens: &'a [u32],
+    /// How many of them are the prompt.
+    pub prompt: usize,
 }
 
 impl Generation {
@@ -68,38 +77,67 @@ impl Generation {
         })
     }
 
-    /// Whether the likeliest token is always the one chosen.
+    /// Whether it leaves the logits as they are.
     pub fn is_plain(&self) -> bool {
         *self == Self::default()
     }
 
-    /// The token that follows `sequence`, whose first `prompt` tokens are the prompt.
-    pub fn choose(&self, mut logits: Vec<f32>, sequence: &[u32], prompt: usize, stop_tokens: &[u32]) -> u32 {
-        if let Some((penalty, window)) = self.penalty {
-            for &token in sequence.iter().rev().take(window).collect::<HashSet<_>>() {
-                if let Some(logit) = logits.get_mut(token as usize) {
-                    *logit = if *logit < 0.0 { *logit * penalty } else { *logit / penalty };
-                }
-            }
+    /// Queues the changes to `logits`, which is `[rows, vocabulary]` and contiguous. The host only lists the places.
+    pub fn apply(&self, stream: &Stream, logits: ViewMut, histories: &[History], stop_tokens: &[u32]) -> Result<()> {
+        let (vocabulary, len) = (logits.shape()[1], logits.len());
+        let mut logits = logits.reshape([len])?;
+        let (mut penalized, mut banned) = (Vec::new(), Vec::new());
+        let (penalty, window) = self.penalty.unwrap_or((1.0, 0));
+        for history in histories {
+            let place = |token: usize| (token < vocabulary).then(|| (history.row * vocabulary + token) as i64);
+            penalized.extend(history.tokens.iter().rev().take(window).filter_map(|&token| place(token as usize)));
+            banned.extend(self.banned(history, stop_tokens).into_iter().filter_map(place));
         }
+        if let Some(places) = upload(stream, &penalized)? {
+            // A token that occurs twice gets the same value twice.
+            let count = places.len();
+            let (mut values, mut scaled_up) = (stream.alloc::<f32>(count)?, stream.alloc::<f32>(count)?);
+            let mut is_negative = stream.alloc::<u8>(count)?;
+            stream.index_select(logits.as_view(), 0, &places, &mut values)?;
+            stream.compare(Compare::Lt, &values, 0.0, &mut is_negative)?;
+            stream.binary(Binary::Mul, &values, penalty, &mut scaled_up)?;
+            stream.binary(Binary::Div, InPlace, penalty, &mut values)?;
+            stream.select(&is_negative, &scaled_up, InPlace, &mut values)?;
+            stream.put_along(&values, 0, &places, logits.reborrow())?;
+        }
+        if let Some(places) = upload(stream, &banned)? {
+            let mut never = stream.alloc::<f32>(1)?;
+            stream.fill(f32::NEG_INFINITY, &mut never)?;
+            stream.put_along(&never, 0, &places, logits)?;
+        }
+        Ok(())
+    }
+
+    fn banned(&self, &History { tokens, prompt, .. }: &History, stop_tokens: &[u32]) -> Vec<usize> {
         let mut banned = self.suppressed.clone();
-        if sequence.len() == prompt {
+        if tokens.len() == prompt {
             banned.extend(&self.suppressed_first);
         }
-        if sequence.len() < self.min_length.max(prompt.saturating_add(self.min_new_tokens)) {
+        if tokens.len() < self.min_length.max(prompt.saturating_add(self.min_new_tokens)) {
             banned.extend(stop_tokens.iter().map(|&token| token as usize));
         }
         if let Some(size) = self.unique_ngram {
-            let repeats = sequence.windows(size).filter(|ngram| sequence.ends_with(&ngram[..size - 1]));
+            let repeats = tokens.windows(size).filter(|ngram| tokens.ends_with(&ngram[..size - 1]));
             banned.extend(repeats.map(|ngram| ngram[size - 1] as usize));
         }
-        for token in banned {
-            if let Some(logit) = logits.get_mut(token) {
-                *logit = f32::NEG_INFINITY;
-            }
-        }
-        (0..logits.len()).fold(0, |best, token| if logits[token] > logits[best] { token } else { best }) as u32
+        banned
     }
+}
+
+/// Through pinned memory, since a copy from any other may make the host wait for the stream.
+fn upload(stream: &Stream, places: &[i64]) -> gral::Result<Option<Buffer<i64>>> {
+    if places.is_empty() {
+        return Ok(None);
+    }
+    let (mut host, mut device) = (stream.device().pinned(places.len())?, stream.alloc(places.len())?);
+    host.host_mut()?.copy_from_slice(places);
+    stream.upload_async(&host, 0, &mut device)?;
+    Ok(Some(device))
 }
 
 fn penalty(factor: Option<f32>, window: usize) -> Result<Option<(f32, usize)>> {

@@ -47,6 +47,22 @@ def add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor) -> tuple[Tensor, T
     return rms_norm(total, weight), total
 
 
+def adamw(p: Tensor, m: Tensor, v: Tensor, gradient: Tensor, clip: Tensor, step: Tensor) -> Tensor:
+    g = gradient * clip
+    m.lerp_(g, 0.1)
+    v.lerp_(g * g, 0.001)
+    p.mul_(0.999).sub_(0.01 / (1 - 0.9**step) * m / ((v / (1 - 0.999**step)).sqrt() + 1e-8))
+    return p.bfloat16()
+
+
+def gelu_backward(x: Tensor, dy: Tensor) -> Tensor:
+    return torch.ops.aten.gelu_backward(dy, x, approximate="tanh")
+
+
+def dropout(x: Tensor, residual: Tensor, bias: Tensor) -> Tensor:
+    return F.dropout(x + bias, 0.1) + residual
+
+
 def memory_bound() -> Iterator[tuple[Any, ...]]:
     """Each row's name, its function, and the function's arguments."""
     yield "add", lambda a, b: a + b, r(N), r(N)
@@ -56,6 +72,9 @@ def memory_bound() -> Iterator[tuple[Any, ...]]:
     yield "cast", lambda a: a.half(), r(N)
     yield "broadcast_add", lambda a, b: a + b, r(64, 256, 64, 64), r(1, 256, 1, 1)
     yield "swiglu", lambda a, b: F.silu(a) * b, r(4096, 14336), r(4096, 14336)
+    yield "adamw", adamw, r(N // 2), r(N // 2), r(N // 2).abs(), r(N // 2), r(1).abs(), torch.tensor(3.0, device="cuda")
+    yield "gelu_backward", gelu_backward, r(32768, 4096, t=bf16), r(32768, 4096, t=bf16)
+    yield "dropout", dropout, r(32768, 4096, t=bf16), r(32768, 4096, t=bf16), r(4096, t=bf16)
     yield "softmax", lambda a: a.softmax(-1), r(16384, 4096)
     yield "softmax_long", lambda a: a.softmax(-1), r(512, 128256)
     yield "softmax_middle", lambda a: a.softmax(1), r(64, 256, 4096)

@@ -8,6 +8,7 @@ pub(crate) mod compare;
 pub(crate) mod conv;
 pub(crate) mod copy;
 pub(crate) mod experts;
+pub(crate) mod fuse;
 pub(crate) mod gemm;
 pub(crate) mod gradients;
 pub(crate) mod index;
@@ -58,6 +59,7 @@ fn all() -> impl Iterator<Item = &'static Op> + Clone {
         copy::OPS,
         activation::OPS,
         random::OPS,
+        fuse::OPS,
         reduce::OPS,
         softmax::OPS,
         norm::OPS,

@@ -28,7 +28,7 @@ pub(super) const OPS: &[Op] = &[Op {
 
 const DISTRIBUTIONS: &[(&str, Distribution)] = &[("uniform", Distribution::Uniform), ("normal", Distribution::Normal)];
 
-fn philox(mut counter: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {
+pub(super) fn philox(mut counter: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {
     for _ in 0..10 {
         let (first, second) = (u64::from(counter[0]) * 0xD251_1F53, u64::from(counter[2]) * 0xCD9E_8D57);
         let high = |product: u64| (product >> 32) as u32;
@@ -39,11 +39,11 @@ fn philox(mut counter: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {
 }
 
 /// A word's top `bits` bits, as a fraction.
-fn fraction(word: u32, bits: u32) -> f64 {
+pub(super) fn fraction(word: u32, bits: u32) -> f64 {
     f64::from(word >> (32 - bits)) / f64::from(1 << bits)
 }
 
-fn box_muller(first: u32, second: u32) -> [f64; 2] {
+pub(super) fn box_muller(first: u32, second: u32) -> [f64; 2] {
     let radius = (-2.0 * (fraction(first, 24) + fraction(1 << 8, 24)).ln()).sqrt();
     let (sin, cos) = (TAU * fraction(second, 24)).sin_cos();
     [radius * cos, radius * sin]

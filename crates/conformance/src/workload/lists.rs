@@ -11,6 +11,7 @@ use crate::ops::batch_norm::batch_norm;
 use crate::ops::compare::{compare, select};
 use crate::ops::conv::conv;
 use crate::ops::copy::{cast, fill, permute};
+use crate::ops::fuse::{adamw, dropout, gelu_backward};
 use crate::ops::gemm::{gemm, gemv};
 use crate::ops::index::indexed;
 use crate::ops::norm::norm;
@@ -62,6 +63,9 @@ pub fn standard(shrink: usize) -> Vec<Workload> {
         row("cast", cast(F32, F16, flat), ELEMENTS),
         row("broadcast_add", binary("add", F32, images, &[1, 256, 1, 1]), "a:nc.. b:.c.. y:nc.."),
         row("swiglu", swiglu(F32, &[part(4096), 14336]), "gate:r. up:r. y:r."),
+        row("adamw", adamw(part(1 << 25)), "p:i m:i v:i gradient:i narrow:i"),
+        row("gelu_backward", gelu_backward(more_rows), "x:r. dy:r. dx:r."),
+        row("dropout", dropout(*more_rows), "x:r. residual:r. y:r."),
         row("softmax", softmax(F32, rows, 1, 1.0), ROWS),
         row("softmax_long", softmax(F32, &[part(512), 128_256], 1, 1.0), ROWS),
         row("softmax_middle", softmax(F32, &[part(64), 256, 4096], 1, 1.0), "x:n.c y:n.c"),
@@ -178,6 +182,7 @@ pub fn large(shrink: usize) -> Vec<Workload> {
         ("fill", fill(F16, flat), "y:i"),
         ("cast", cast(F16, BF16, flat), ELEMENTS),
         ("random", random("uniform", F16, rows, 5), "y:r."),
+        ("fused", dropout(*rows), "x:r. residual:r. y:r."),
         ("transpose", permute(F16, wide, &[1, 0]), TRANSPOSE),
         ("transpose_f32", permute(F32, wide, &[1, 0]), TRANSPOSE),
         ("permute", permute(F16, &[part(4100), 64, 128, 128], &[0, 2, 1, 3]), "x:nab. y:nba."),

@@ -37,9 +37,12 @@ impl Loader for PtxLoader {
             let too_old = error.kind() == io::ErrorKind::Unsupported;
             Error::new(if too_old { ErrorKind::Unsupported } else { ErrorKind::Compile }, error.to_string())
         })?;
+        self.load_text(&ptx).map_err(|error| error.during(format_args!("loading {}", module.name)))
+    }
+
+    fn load_text(&self, ptx: &str) -> Result<Box<dyn LoadedModule>> {
         // SAFETY: the image is text, which the driver parses.
-        let loaded = unsafe { gral_cuda::Module::load(&self.context, ptx.as_bytes()) };
-        let module = loaded.map_err(|error| Error::from(error).during(format_args!("loading {}", module.name)))?;
+        let module = unsafe { gral_cuda::Module::load(&self.context, ptx.as_bytes()) }?;
         Ok(Box::new(CudaModule { module, loader: self.clone() }))
     }
 }

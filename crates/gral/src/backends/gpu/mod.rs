@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use gral_kernels::{Architecture, Entry, MODULES};
 
 pub(crate) use self::families::conv::{conv_epilogue, winograd};
+use self::families::fused::FusedKernels;
 pub(crate) use self::families::gemm;
 use self::families::{Visitor, dispatch, quant};
 pub(crate) use self::launch::adapter::{Arg, Function, Launch, LoadedModule, Loader, MAX_ARGS};
@@ -40,6 +41,7 @@ fn is_set(variable: &str) -> bool {
 /// The kernels of one device.
 pub(crate) struct GpuKernels {
     limits: Limits,
+    fused: FusedKernels,
     table: Table,
     portable: AtomicBool,
 }
@@ -50,7 +52,12 @@ impl GpuKernels {
         if limits.architecture == Architecture::Cuda(90) && is_set(NO_HOPPER_VARIABLE) {
             limits.architecture = Architecture::Cuda(89);
         }
-        Self { limits, table: Table::new(loader), portable: is_set(PORTABLE_VARIABLE).into() }
+        Self {
+            limits,
+            fused: FusedKernels::default(),
+            table: Table::new(loader),
+            portable: is_set(PORTABLE_VARIABLE).into(),
+        }
     }
 
     /// What a planner needs for one op.
@@ -78,6 +85,10 @@ impl Visitor for Run<'_> {
 unsafe impl Kernels for GpuKernels {
     unsafe fn execute(&self, op: &Op, call: &Call<'_>) -> Result<Outcome> {
         let queue = &self.queue(call);
+        if let Op::Fused(op) = op {
+            // SAFETY: passed on to the caller.
+            return unsafe { self.fused.run(&op.expression, queue) }.map(|()| Outcome::Done);
+        }
         Ok(dispatch(op, Run(queue)).transpose()?.map_or(Outcome::Declined, |()| Outcome::Done))
     }
 

@@ -63,6 +63,11 @@ impl Loader for Compiler {
         let program = program.map_err(|error| error.during(format_args!("compiling {}", module.name)))?;
         Ok(Box::new(OpenClModule { program, max_group: self.max_group }))
     }
+
+    fn load_text(&self, text: &str) -> Result<Box<dyn LoadedModule>> {
+        let program = self.program(&[Dialect::OpenCl.prelude(), text].concat())?;
+        Ok(Box::new(OpenClModule { program, max_group: self.max_group }))
+    }
 }
 
 pub(super) struct OpenClModule {

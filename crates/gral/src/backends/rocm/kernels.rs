@@ -50,6 +50,10 @@ impl Loader for HipLoader {
         let loaded = self.compile(module.name, &module.source(Dialect::Hip));
         Ok(Box::new(HipModule(loaded.map_err(|error| error.during(format_args!("loading {}", module.name)))?)))
     }
+
+    fn load_text(&self, text: &str) -> Result<Box<dyn LoadedModule>> {
+        Ok(Box::new(HipModule(self.compile("generated", &[Dialect::Hip.prelude(), text].concat())?)))
+    }
 }
 
 pub(super) struct HipModule(pub gral_hip::Module);

@@ -5,6 +5,7 @@ mod batch_norm;
 pub(crate) mod conv;
 mod copy;
 mod elementwise;
+pub(super) mod fused;
 mod gather;
 pub(crate) mod gemm;
 mod gemv;
@@ -36,7 +37,7 @@ pub(super) trait Visitor {
     fn visit(self, work: &impl Planned) -> Self::Output;
 }
 
-/// Hands `op` to its family. It is `None` for a fused op that is to be split up.
+/// Hands `op` to its family. It is `None` for a fused op that is to be split up, and for an expression.
 #[inline]
 pub(super) fn dispatch<V: Visitor>(op: &Op, visitor: V) -> Option<V::Output> {
     Some(match op {

@@ -12,6 +12,9 @@ pub(crate) const MAX_ARGS: usize = 32;
 pub(crate) trait Loader: Send + Sync {
     /// Loads a module that the device can run. A stream may be capturing meanwhile.
     fn load(&self, module: &'static Module) -> Result<Box<dyn LoadedModule>>;
+
+    /// The same for text that was written at run time: PTX on CUDA, and elsewhere a source that lacks only the prelude.
+    fn load_text(&self, text: &str) -> Result<Box<dyn LoadedModule>>;
 }
 
 /// A module on a device.

@@ -4,7 +4,9 @@ use std::ops::Deref;
 
 use gral_kernels::{Architecture, Kernel};
 
+use crate::Result;
 use crate::backend::Memory;
+use crate::error::unsupported;
 
 /// The usual size of a group. Some OpenCL devices allow no more, and some compile a kernel anew for each size.
 pub(crate) const GROUP: u32 = 256;
@@ -71,6 +73,17 @@ impl Card {
     #[inline]
     pub fn group(&self, wanted: u32) -> u32 {
         1 << wanted.min(self.max_group).max(1).ilog2()
+    }
+
+    /// A grid of at least `groups` groups, which spills into the second axis where the first is too short.
+    #[inline]
+    pub fn flat_grid(&self, groups: usize) -> Result<[u32; 3]> {
+        let across = groups.min(self.max_groups[0] as usize);
+        let down = if across == groups { 1 } else { groups.div_ceil(across) };
+        if down > self.max_groups[1] as usize {
+            return Err(unsupported!("{groups} groups are too many for one launch"));
+        }
+        Ok([across as u32, down as u32, 1])
     }
 
     /// Whether so many bytes can only pass through the cache, so that the eviction hint of `access.h` pays.

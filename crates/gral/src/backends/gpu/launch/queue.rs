@@ -5,8 +5,8 @@ use gral_kernels::{Args, Entry, Kernel};
 use super::adapter::{Arg, Launch, MAX_ARGS};
 use super::card::{Card, GROUP};
 use super::table::Table;
+use crate::Result;
 use crate::backend::{Call, Memory};
-use crate::{Error, ErrorKind, Result};
 
 /// Work that a family has kernels for.
 pub(crate) trait Planned {
@@ -130,13 +130,8 @@ impl Queue<'_> {
     /// As for [`launch`](Self::launch).
     #[inline]
     pub unsafe fn launch_flat<A: Args>(&self, kernel: Kernel<A>, groups: usize, group: u32, args: &A) -> Result<()> {
-        let across = groups.min(self.card.max_groups[0] as usize);
-        let down = if across == groups { 1 } else { groups.div_ceil(across) };
-        if down > self.card.max_groups[1] as usize {
-            return Err(Error::new(ErrorKind::Unsupported, format!("{groups} groups are too many for one launch")));
-        }
         // SAFETY: passed on to the caller.
-        unsafe { self.launch(kernel, &Launch::new([across as u32, down as u32, 1], group), args) }
+        unsafe { self.launch(kernel, &Launch::new(self.card.flat_grid(groups)?, group), args) }
     }
 
     /// As [`launch_flat`](Self::launch_flat), for a kernel whose threads each take `share` of `count` items.

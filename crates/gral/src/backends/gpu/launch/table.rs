@@ -47,6 +47,11 @@ impl Table {
         self.find(kernel).map_or_else(|| self.load(kernel), Ok)
     }
 
+    /// See [`Loader::load_text`]. The caller keeps the module.
+    pub fn load_text(&self, text: &str) -> Result<Box<dyn LoadedModule>> {
+        self.loader.load_text(text)
+    }
+
     pub fn was_launched(&self, kernel: Entry) -> bool {
         self.find(kernel).is_some_and(|loaded| loaded.launched.load(Relaxed))
     }

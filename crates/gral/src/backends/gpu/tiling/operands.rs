@@ -30,7 +30,7 @@ pub(crate) struct Runs {
     head: usize,
 }
 
-type Launcher<'a> = &'a dyn Fn(&Operands) -> Result<()>;
+type Launcher<'a, const N: usize = OPERANDS> = &'a dyn Fn(&Operands<N>) -> Result<()>;
 
 impl Runs {
     /// Gives `ends` any unaligned head and tail, and `wide` the pieces of the rest, counted in runs. An input that is
@@ -52,26 +52,26 @@ impl Runs {
     }
 }
 
-/// Up to four tensors of one shape. The output is operand 0, and the fastest axis is axis 0.
+/// Up to `N` tensors of one shape. The fastest axis is axis 0.
 #[derive(Clone, Copy)]
-pub(crate) struct Operands {
+pub(crate) struct Operands<const N: usize = OPERANDS> {
     pub rank: usize,
     pub lens: [usize; ANY_RANK],
     /// By axis, then by operand. They are 0 for an operand that is absent.
-    pub strides: [[usize; OPERANDS]; ANY_RANK],
-    pub memory: [Option<Memory>; OPERANDS],
+    pub strides: [[usize; N]; ANY_RANK],
+    pub memory: [Option<Memory>; N],
     /// Bytes in an element.
-    pub sizes: [usize; OPERANDS],
+    pub sizes: [usize; N],
 }
 
-impl Operands {
+impl<const N: usize> Operands<N> {
+    /// Tensors of `y`'s shape, one of which is an output.
     #[inline]
-    pub fn new(y: &Tensor, inputs: [Option<&Tensor>; OPERANDS - 1]) -> Self {
-        let tensors = [Some(y), inputs[0], inputs[1], inputs[2]];
+    pub fn of(y: &Tensor, tensors: [Option<&Tensor>; N]) -> Self {
         let mut operands = Self {
             rank: y.rank(),
             lens: [1; ANY_RANK],
-            strides: Default::default(),
+            strides: [[0; N]; ANY_RANK],
             memory: tensors.map(|tensor| tensor.map(|tensor| tensor.memory)),
             sizes: tensors.map(|tensor| tensor.map_or(0, |tensor| tensor.dtype.size())),
         };
@@ -107,7 +107,7 @@ impl Operands {
     }
 
     /// Calls `launch` on pieces that are small enough for a [`Layout`], and together cover the operands.
-    pub fn for_each_piece(&self, launch: Launcher<'_>) -> Result<()> {
+    pub fn for_each_piece(&self, launch: Launcher<'_, N>) -> Result<()> {
         if self.count() == 0 {
             return Ok(());
         }
@@ -119,6 +119,52 @@ impl Operands {
         let cut = self.lens[axis].next_power_of_two() / 2;
         self.narrow(axis, 0, cut).for_each_piece(launch)?;
         self.narrow(axis, cut, self.lens[axis] - cut).for_each_piece(launch)
+    }
+
+    /// Calls `launch` on slices of up to `rank` axes that together cover the operands. The shortest axes are cut.
+    pub fn for_each_slice(&self, rank: usize, launch: Launcher<'_, N>) -> Result<()> {
+        if self.rank <= rank {
+            return launch(self);
+        }
+        let axis = (1..self.rank).min_by_key(|&axis| self.lens[axis]).unwrap_or(0);
+        (0..self.lens[axis]).try_for_each(|entry| {
+            let mut slice = Self { rank: self.rank - 1, ..self.narrow(axis, entry, 1) };
+            slice.lens[axis..].rotate_left(1);
+            slice.strides[axis..].rotate_left(1);
+            slice.for_each_slice(rank, launch)
+        })
+    }
+
+    /// An axis along which `operand` is contiguous, if it has gaps along the fastest one.
+    pub fn unit_axis(&self, operand: usize) -> Option<usize> {
+        (1..self.rank).find(|&axis| self.strides[axis][operand] == 1).filter(|_| self.strides[0][operand] > 1)
+    }
+
+    /// The same elements, numbered within blocks of the fastest axis and `axis` first, if the lengths divide.
+    pub fn in_blocks(&self, axis: usize, block: [usize; 2]) -> Self {
+        let mut blocked = *self;
+        if self.rank + block.len() <= ANY_RANK
+            && self.lens[0].is_multiple_of(block[0])
+            && self.lens[axis].is_multiple_of(block[1])
+        {
+            blocked.rank += block.len();
+            blocked.lens.rotate_right(block.len());
+            blocked.strides.rotate_right(block.len());
+            for (inner, (source, len)) in [0, axis].into_iter().zip(block).enumerate() {
+                (blocked.lens[inner], blocked.strides[inner]) = (len, self.strides[source]);
+                blocked.lens[source + block.len()] /= len;
+                blocked.strides[source + block.len()] = self.strides[source].map(|stride| stride * len);
+            }
+        }
+        blocked
+    }
+}
+
+impl Operands {
+    /// The output is operand 0.
+    #[inline]
+    pub fn new(y: &Tensor, inputs: [Option<&Tensor>; OPERANDS - 1]) -> Self {
+        Self::of(y, [Some(y), inputs[0], inputs[1], inputs[2]])
     }
 
     /// The runs of `lanes` elements that the operands lie in, if any. Only one long row may have a head and a tail. An
@@ -167,30 +213,14 @@ impl Operands {
 
     /// An axis along which `operand` is contiguous, if the output is so along the fastest one and `operand` is not.
     pub fn transposed_axis(&self, operand: usize) -> Option<usize> {
-        let axis = (1..self.rank).find(|&axis| self.strides[axis][operand] == 1)?;
-        (self.strides[0][0] == 1 && self.strides[0][operand] > 1).then_some(axis)
+        self.unit_axis(operand).filter(|_| self.strides[0][0] == 1)
     }
 
     /// The same elements in an order that suits a transposed input too, if there is one and the lengths divide: a warp
     /// then covers a small block, whose rows and columns are both a few neighbours.
     pub fn blocked(&self) -> Self {
-        const BLOCK: [usize; 2] = [8, 32];
-        let mut blocked = *self;
-        if let Some(axis) = (1..OPERANDS).find_map(|operand| self.transposed_axis(operand))
-            && self.rank + BLOCK.len() <= ANY_RANK
-            && self.lens[0].is_multiple_of(BLOCK[0])
-            && self.lens[axis].is_multiple_of(BLOCK[1])
-        {
-            blocked.rank += BLOCK.len();
-            blocked.lens.rotate_right(BLOCK.len());
-            blocked.strides.rotate_right(BLOCK.len());
-            for (inner, (source, len)) in [0, axis].into_iter().zip(BLOCK).enumerate() {
-                (blocked.lens[inner], blocked.strides[inner]) = (len, self.strides[source]);
-                blocked.lens[source + BLOCK.len()] /= len;
-                blocked.strides[source + BLOCK.len()] = self.strides[source].map(|stride| stride * len);
-            }
-        }
-        blocked
+        let axis = (1..OPERANDS).find_map(|operand| self.transposed_axis(operand));
+        axis.map_or(*self, |axis| self.in_blocks(axis, [8, 32]))
     }
 
     /// For a piece of at most `RANK` axes. A stride that does not fit 32 bits is of an axis of length 1.

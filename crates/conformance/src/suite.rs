@@ -16,7 +16,7 @@ use crate::run::{self, Failure};
 use crate::workload::{self, Workload};
 use crate::{file, ops};
 
-const FILES: [&[u8]; 11] = [
+const FILES: &[&[u8]] = &[
     include_bytes!("../cases/elementwise.safetensors"),
     include_bytes!("../cases/reductions.safetensors"),
     include_bytes!("../cases/transformer.safetensors"),
@@ -35,7 +35,7 @@ const FILES: [&[u8]; 11] = [
 const AHEAD: usize = 8;
 
 pub(crate) fn stored_cases() -> impl Iterator<Item = Case> {
-    FILES.into_iter().flat_map(|bytes| file::parse(bytes).expect("the built-in case files are well formed"))
+    FILES.iter().flat_map(|bytes| file::parse(bytes).expect("the built-in case files are well formed"))
 }
 
 /// How a case ended.

@@ -1,4 +1,4 @@
-"""Writes the loss curves of the two training examples, from PyTorch's autograd on the same random numbers."""
+"""Writes the loss curve of the example `train_conv`, from PyTorch's autograd on the same random numbers."""
 
 import json
 import math
@@ -14,23 +14,27 @@ SEED = 1
 WORD = 0xFFFFFFFF
 
 
+def philox_uniform(seed: int, first: int, stream: int, count: int) -> torch.Tensor:
+    """gral's uniform values: the top 24 bits of each word of Philox 4x32-10, for the counters (first + i, stream)."""
+    a = np.arange(first, first + (count + 3) // 4, dtype=np.uint64)
+    b, c, d = (np.full_like(a, word) for word in (0, stream & WORD, stream >> 32))
+    for turn in range(10):
+        keys = (seed + turn * 0x9E3779B9) & WORD, (turn * 0xBB67AE85) & WORD
+        left, right = a * 0xD2511F53, c * 0xCD9E8D57
+        a, b, c, d = (right >> 32) ^ b ^ keys[0], right & WORD, (left >> 32) ^ d ^ keys[1], left & WORD
+    return torch.tensor((np.stack([a, b, c, d], axis=1) >> 8).flatten()[:count].astype(np.float32) / 2**24)
+
+
 class Random:
-    """gral's uniform values: the top 24 bits of each word of Philox 4x32-10."""
+    """As `Stream::random`, whose offset moves on past what was drawn."""
 
     def __init__(self) -> None:
         self.offset = 0
 
     def uniform(self, shape: tuple[int, ...], low: float = 0, high: float = 1) -> torch.Tensor:
-        count = math.prod(shape)
-        a = np.arange(self.offset, self.offset + (count + 3) // 4, dtype=np.uint64)
-        self.offset += len(a)
-        b = c = d = np.zeros_like(a)
-        for turn in range(10):
-            keys = (SEED + turn * 0x9E3779B9) & WORD, (turn * 0xBB67AE85) & WORD
-            first, second = a * 0xD2511F53, c * 0xCD9E8D57
-            a, b, c, d = (second >> 32) ^ b ^ keys[0], second & WORD, (first >> 32) ^ d ^ keys[1], first & WORD
-        values = (np.stack([a, b, c, d], axis=1) >> 8).flatten()[:count].astype(np.float32) / 2**24
-        return torch.tensor(values).reshape(shape) * (high - low) + low
+        values = philox_uniform(SEED, self.offset, 0, math.prod(shape))
+        self.offset += (len(values) + 3) // 4
+        return values.reshape(shape) * (high - low) + low
 
 
 def conv_losses() -> Iterator[float]:
@@ -51,32 +55,6 @@ def conv_losses() -> Iterator[float]:
         yield loss.item()
 
 
-def transformer_losses() -> Iterator[float]:
-    random = Random()
-    embeddings = [random.uniform((rows, 32), -1, 1) for rows in (12, 8)]
-    shapes = [(32, 96), (32, 32), (32, 64), (64, 32), (32, 12)]
-    matrices = [random.uniform(shape, -(shape[0] ** -0.5), shape[0] ** -0.5) for shape in shapes]
-    norms = [torch.ones(32), torch.zeros(32), torch.ones(32), torch.zeros(32)]
-    parameters = [each.requires_grad_() for each in embeddings + matrices + norms]
-    moments = [(torch.zeros_like(each), torch.zeros_like(each)) for each in parameters]
-    (words, positions), (qkv, mix, up, down, output) = embeddings, matrices
-    while True:
-        tokens = random.uniform((16, 8), 0, 12).long()
-        masks = [(random.uniform((16, 8, 32)) >= 0.1) / 0.9 for _ in range(2)]
-        x = (words[tokens] + positions) * masks[0]
-        normed = functional.layer_norm(x, (32,), norms[0], norms[1])
-        q, k, v = (normed @ qkv).reshape(16, 8, 3, 2, 16).permute(2, 0, 3, 1, 4)
-        x = x + functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2) @ mix
-        x = x + (functional.layer_norm(x, (32,), norms[2], norms[3]) @ up).relu() @ down * masks[1]
-        loss = functional.cross_entropy((x @ output).flatten(0, 1), tokens.flip(1).flatten())
-        for parameter, gradient, (mean, square) in zip(
-            parameters, torch.autograd.grad(loss, parameters), moments, strict=True
-        ):
-            parameter.data -= 0.005 * mean.lerp_(gradient, 0.1) / (square.lerp_(gradient**2, 0.01).sqrt() + 1e-6)
-        yield loss.item()
-
-
 if __name__ == "__main__":
-    runs = {"conv": islice(conv_losses(), 40), "transformer": islice(transformer_losses(), 40)}
-    curves = {name: [round(loss, 6) for loss in losses] for name, losses in runs.items()}
+    curves = {"conv": [round(loss, 6) for loss in islice(conv_losses(), 40)]}
     (Path(__file__).parent.parent / "tests" / "data" / "training.json").write_text(json.dumps(curves) + "\n")

@@ -50,4 +50,7 @@ pub mod resnet;
 pub mod text;
 #[cfg(feature = "program")]
 #[forbid(unsafe_code)]
+pub mod train;
+#[cfg(feature = "program")]
+#[forbid(unsafe_code)]
 pub mod weights;

@@ -6,6 +6,7 @@ mod answers;
 mod architectures;
 mod bert;
 mod devices;
+mod fine_tuning;
 mod folders;
 mod formats;
 mod gguf_writer;
@@ -29,6 +30,7 @@ fn main() -> std::process::ExitCode {
     gral_testing::run([
         architectures::all(),
         bert::all(),
+        fine_tuning::all(),
         formats::all(),
         hub::all(),
         llama::all(),

@@ -17,6 +17,7 @@ mod classify;
 mod embed;
 mod generate;
 mod prompts;
+mod train;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -64,6 +65,8 @@ enum Command {
     Embed(embed::Arguments),
     /// Measure how many tokens a second a language model reads and writes
     Bench(bench::Arguments),
+    /// Fine-tune GPT-2 on a text file
+    Train(train::Arguments),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -151,6 +154,7 @@ fn main() -> ExitCode {
         Command::Classify(arguments) => classify::run(&common, &arguments),
         Command::Embed(arguments) => embed::run(&common, &arguments),
         Command::Bench(arguments) => bench::run(&common, &arguments),
+        Command::Train(arguments) => train::run(&common, &arguments),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use gral_nccl_sys::{ncclComm_t as Communicator, ncclDataType_t as Type, ncclResult_t, ncclUniqueId};
 
-use crate::state::{State, Work, exports};
+use crate::state::{State, Work, exports, state};
 
 type Stream = *mut c_void;
 
@@ -25,7 +25,7 @@ unsafe fn collective(
     match state.get(communicator, SIZE) {
         1 => {}
         3 => return state.set(communicator, STUCK, 1),
-        _ => return state.hung = true,
+        _ => return state.queue(stream, Work::Hang),
     }
     state.queue(
         stream,
@@ -59,10 +59,6 @@ exports! {
     }
     fn ncclCommFinalize(communicator: Communicator) { state.check(communicator, "communicator") }
     release ncclCommDestroy(communicator: Communicator) { state.release(communicator, "communicator") }
-    release ncclCommAbort(communicator: Communicator) {
-        state.release(communicator, "communicator");
-        state.hung = false;
-    }
     fn ncclGroupStart() { state.live.insert(1, "group") }
     release ncclGroupEnd() { state.release(std::ptr::without_provenance_mut::<u8>(1), "group") }
     fn ncclAllReduce(from: u64, to: u64, count: usize, data_type: Type, _: u32, communicator: Communicator, stream: Stream) {
@@ -77,4 +73,20 @@ exports! {
     fn ncclAllGather(from: u64, to: u64, count: usize, data_type: Type, communicator: Communicator, stream: Stream) {
         collective(state, communicator, [from, to], bytes(count, data_type), stream)
     }
+}
+
+/// As NCCL's does, it frees the device at once, and returns only when no graph holds a collective.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ncclCommAbort(communicator: Communicator) -> ncclResult_t {
+    state().hung = false;
+    let is_held = |state: &State| {
+        let hangs = |work: &Vec<Work>| work.iter().any(|work| matches!(work, Work::Hang));
+        state.graphs.iter().any(|(graph, work)| state.live.contains_key(graph) && hangs(work))
+    };
+    while is_held(&state()) {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+    let mut state = state();
+    state.release(communicator, "communicator");
+    ncclResult_t(state.injected().unwrap_or(0))
 }

@@ -12,6 +12,8 @@ pub enum Work {
     Run(Vec<u64>, Arc<dyn Fn() + Send + Sync>),
     /// Waits until a stream has done that many pieces.
     Wait(usize, usize),
+    /// A collective whose peers are dead. Once it is queued, and not merely captured, the device is [hung](State::hung).
+    Hang,
 }
 
 #[derive(Default)]
@@ -127,6 +129,7 @@ impl State {
         let stream = self.stream(stream);
         match &mut stream.capture {
             Some(captured) => captured.push(work),
+            None if matches!(work, Work::Hang) => self.hung = true,
             None => stream.pending.push_back(work),
         }
     }
@@ -142,6 +145,7 @@ impl State {
 
     pub fn run(&mut self, work: &Work) {
         match work {
+            Work::Hang => {}
             Work::Wait(stream, count) => self.drain(*stream, *count),
             Work::Run(addresses, function) => {
                 let freed = |&address| self.allocation(address).is_some_and(|(start, _)| !self.is_live(start));

@@ -75,22 +75,44 @@ impl Communicator {
     /// The memory is of the stream's device, holds what each count implies, and stays valid and free of conflicting use
     /// until the work is done. No output overlaps anything, except that it may be exactly its own input.
     pub unsafe fn run_raw(&self, stream: &dyn Stream, operations: &[RawOperation]) -> Result<()> {
+        if stream.is_capturing()? {
+            return Err(Error::invalid("a graph cannot hold this collective, since nothing would time it out"));
+        }
+        // SAFETY: passed on to the caller.
+        unsafe { self.queue(stream, operations) }?;
+        self.watch(stream)
+    }
+
+    /// As [`run_raw`](Self::run_raw), on a stream that is capturing a graph. The other ranks must capture meanwhile, since
+    /// this may connect to them. Call [`watch`](Self::watch) after each launch of the graph.
+    ///
+    /// # Safety
+    ///
+    /// As for `run_raw`, at each launch. The graph must be dropped before the communicator, which would wait for it.
+    pub unsafe fn capture_raw(&self, stream: &dyn Stream, operations: &[RawOperation]) -> Result<()> {
+        self.link.note_capture();
+        // SAFETY: passed on to the caller.
+        unsafe { self.queue(stream, operations) }
+    }
+
+    /// Aborts the communicator unless the work that is on `stream` by now ends within the timeout.
+    pub fn watch(&self, stream: &dyn Stream) -> Result<()> {
+        self.link.expect(stream.mark())?;
+        self.watchdog.iter().for_each(|watchdog| watchdog.thread().unpark());
+        Ok(())
+    }
+
+    unsafe fn queue(&self, stream: &dyn Stream, operations: &[RawOperation]) -> Result<()> {
         let (home, library) = (&self.link.home, stream.library());
         if (library, stream.device()) != (home.library(), home.device()) {
             return Err(Error::invalid("the stream is of another device than the communicator"));
-        }
-        if stream.is_capturing()? {
-            return Err(Error::invalid("a graph cannot hold a collective, since nothing could time it out"));
         }
         // SAFETY: the handles are alive, and the caller vouches for the memory.
         self.link.with_handle("the other ranks to connect", |&mut handle| unsafe {
             call!(library, ncclGroupStart())?;
             let queued = operations.iter().try_for_each(|operation| operation.queue(library, handle, stream.handle()));
             queued.and(call!(library, ncclGroupEnd()))
-        })?;
-        self.link.expect(stream.mark())?;
-        self.watchdog.iter().for_each(|watchdog| watchdog.thread().unpark());
-        Ok(())
+        })
     }
 }
 

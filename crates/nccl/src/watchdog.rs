@@ -1,7 +1,9 @@
 //! Turns a hang into an error. A kernel that waits for a dead peer spins until its communicator is aborted.
 
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicPtr;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
@@ -44,6 +46,10 @@ struct State {
     /// The end of each piece of work in flight, and when it was queued.
     pending: VecDeque<(Mark, Instant)>,
     stopping: bool,
+    /// Whether a graph may hold some of its work.
+    captured: bool,
+    /// The thread that aborts it then.
+    aborter: Option<JoinHandle<()>>,
 }
 
 // SAFETY: the library lets any one thread use a communicator, and the state is behind a mutex.
@@ -51,7 +57,7 @@ unsafe impl Send for State {}
 
 impl Link {
     pub fn new(home: Box<dyn sealed::Stream>, timeout: Duration) -> Self {
-        let state = State { handle: ptr::null_mut(), pending: VecDeque::new(), stopping: false };
+        let state = State { handle: ptr::null_mut(), pending: VecDeque::new(), stopping: false, captured: false, aborter: None };
         Self { home, health: Health::default(), timeout, state: Mutex::new(state) }
     }
 
@@ -75,6 +81,10 @@ impl Link {
             Ok(())
         });
         outcome.inspect_err(|error| self.abort(&mut state, error))
+    }
+
+    pub fn note_capture(&self) {
+        self.state().captured = true;
     }
 
     /// Gives the work that ends at `mark` its deadline.
@@ -125,8 +135,10 @@ impl Link {
         let finalize = |handle: &mut ncclComm_t| unsafe { call!(library, ncclCommFinalize(*handle)) };
         if self.with_handle("the communicator to close", finalize).is_ok() {
             // SAFETY: it is finalized, and this is its last use.
-            self.release(&mut self.state(), |handle| unsafe { call!(library, ncclCommDestroy(handle)) });
+            release(&*self.home, &mut self.state().handle, |handle| unsafe { call!(library, ncclCommDestroy(handle)) });
         }
+        let aborter = self.state().aborter.take();
+        let _ = aborter.map(JoinHandle::join);
     }
 
     fn is_busy(&self, handle: ncclComm_t) -> Result<bool> {
@@ -147,16 +159,25 @@ impl Link {
     fn abort(&self, state: &mut State, cause: &Error) {
         self.health.0.get_or_init(|| cause.clone());
         state.pending.clear();
-        // SAFETY: the handle is alive, and this is its last use.
-        self.release(state, |handle| unsafe { call!(self.home.library(), ncclCommAbort(handle)) });
-    }
-
-    fn release(&self, state: &mut State, destroy: impl Fn(ncclComm_t) -> Result<()>) {
-        let mut once = || {
-            let handle = std::mem::replace(&mut state.handle, ptr::null_mut());
-            if handle.is_null() { Ok(()) } else { destroy(handle) }
+        let abort = |home: &dyn sealed::Stream, handle: &mut ncclComm_t| {
+            // SAFETY: the handle is alive, and this is its last use.
+            release(home, handle, |handle| unsafe { call!(home.library(), ncclCommAbort(handle)) });
         };
-        // The library picks its own device, so it works even if the stream refuses this thread.
-        let _ = self.home.enter(&mut once).or_else(|_| once());
+        if !state.captured || state.handle.is_null() {
+            return abort(&*self.home, &mut state.handle);
+        }
+        // The library stops its kernels at once, but returns only when the last graph that holds one is gone. Whoever
+        // owns that graph must learn of the failure first, so no caller and no lock may wait for the call.
+        let (home, mut handle) = (self.home.share(), AtomicPtr::new(std::mem::replace(&mut state.handle, ptr::null_mut())));
+        state.aborter = thread::Builder::new().name("gral-nccl".into()).spawn(move || abort(&*home, handle.get_mut())).ok();
     }
+}
+
+fn release(home: &dyn sealed::Stream, handle: &mut ncclComm_t, destroy: impl Fn(ncclComm_t) -> Result<()>) {
+    let mut once = || {
+        let handle = std::mem::replace(handle, ptr::null_mut());
+        if handle.is_null() { Ok(()) } else { destroy(handle) }
+    };
+    // The library picks its own device, so it works even if the stream refuses this thread.
+    let _ = home.enter(&mut once).or_else(|_| once());
 }

@@ -50,6 +50,10 @@ const CHOSEN: &[&str] = &[
     "gemm_f16_into_f32",
     "gemm.f32.31x17.n33_f32",
     "conv_forward.f32.2x3x9x11.",
+    // Merged tiles and buckets in both widths, long running sums, and every step of sampling.
+    "sort.bf16.2x2049.",
+    "top_k.i32.2x3x2500",
+    "cumsum.f16.3x2049.",
     // Keys that are split and merged, many rows with a mask, and packed batches that append to pages.
     "attention.f32.1x1x3x64.257_of",
     "attention.f32.2x5x2x32.33_of_f32_2x33x2x32.mask_f32_5x33.",

@@ -39,10 +39,15 @@ pub type Health = Arc<dyn Fn() -> Result<()> + Send + Sync>;
 pub unsafe trait Communicator: Send + Sync {
     /// Queues exchanges, of which none waits for another. Work that outlasts the timeout is aborted.
     ///
+    /// The stream may be [capturing](Stream::capture). That graph is then dropped before the communicator.
+    ///
     /// # Safety
     ///
     /// The stream is of the communicator's device, and the memory meets the conditions of [`Stream`].
     unsafe fn run(&self, stream: &dyn Stream, exchanges: &[Exchange]) -> Result<()>;
+
+    /// Starts the timeout of a graph that holds some of its exchanges, and has just been launched on `stream`.
+    fn watch(&self, stream: &dyn Stream) -> Result<()>;
 
     /// What tells whether work has been aborted. It must say so by the time that work counts as done.
     fn health(&self) -> Health;

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use gral::collective::{Communicator, Operation, UniqueId};
-use gral::{Device, ErrorKind, InPlace, Reduce, Result};
+use gral::{Device, ErrorKind, InPlace, Reduce, Result, f16};
 use gral_testing::{Need, Outcome, Test};
 
 static NCCL: Need = Need::new("nccl", || {
@@ -30,6 +30,8 @@ pub fn tests() -> Vec<Test> {
         gral_cuda_standin::test(what_does_not_fit_is_refused),
         gral_cuda_standin::test(a_missing_peer_is_a_timeout),
         gral_cuda_standin::test(work_that_hangs_is_aborted_and_the_wait_says_so),
+        gral_cuda_standin::test(a_graph_holds_a_collective_and_its_communicator),
+        gral_cuda_standin::test(a_graph_that_hangs_is_aborted_and_nothing_waits_for_its_end),
         two_hosts,
     ]
 }
@@ -53,7 +55,6 @@ fn what_does_not_fit_is_refused() -> Outcome {
     refused(communicator.all_gather(&other, &x, &mut y));
     refused(communicator.all_reduce(&stream, Reduce::Mean, &x, &mut y));
     refused(communicator.send(&stream, 1, &x));
-    refused(stream.capture(|stream| communicator.broadcast(stream, 0, &mut y)).map(drop));
 
     // Another stream waits for a collective as it does for any op.
     communicator.all_reduce(&stream, Reduce::Sum, &x, &mut y)?;
@@ -82,6 +83,46 @@ fn work_that_hangs_is_aborted_and_the_wait_says_so() -> Outcome {
     Ok(())
 }
 
+fn a_graph_holds_a_collective_and_its_communicator() -> Outcome {
+    let device = Device::open("cuda:0")?;
+    let (stream, communicator) = (device.stream()?, Communicator::new(&device, &UniqueId::new(&device)?, 0, 1, TIMEOUT)?);
+    let (mut x, mut y, mut kept) = (stream.zeros::<i32>(2)?, stream.zeros::<i32>(2)?, None);
+    let inner = stream.capture(|stream| {
+        let mut between = stream.alloc::<i32>(2)?;
+        communicator.all_gather(stream, &x, &mut between)?;
+        communicator.all_reduce(stream, Reduce::Sum, &between, &mut y)?;
+        // This buffer takes the temporary's memory and outlives the capture, so the collectives must move.
+        drop(between);
+        kept = Some(stream.alloc::<i32>(2)?);
+        Ok(())
+    })?;
+    let graph = stream.capture(|stream| stream.replay(&inner))?;
+    drop((communicator, inner));
+    let mut kept = kept.ok_or("no buffer")?;
+    stream.upload_into(&[7, 8], &mut kept, 0)?;
+    for values in [[1, 2], [3, 4]] {
+        stream.upload_into(&values, &mut x, 0)?;
+        stream.replay(&graph)?;
+        assert_eq!(stream.download(&y)?, values);
+    }
+    assert_eq!(stream.download(&kept)?, [7, 8]);
+    Ok(())
+}
+
+fn a_graph_that_hangs_is_aborted_and_nothing_waits_for_its_end() -> Outcome {
+    let device = Device::open("cuda:0")?;
+    let communicator = Communicator::new(&device, &UniqueId::new(&device)?, 0, 4, Duration::from_millis(20))?;
+    let stream = device.stream()?;
+    let mut values = stream.zeros::<f32>(4)?;
+    let graph = stream.capture(|stream| communicator.all_reduce(stream, Reduce::Sum, InPlace, &mut values))?;
+    stream.replay(&graph)?;
+    assert_eq!(stream.download(&values).unwrap_err().kind(), ErrorKind::Timeout);
+    assert_eq!(stream.replay(&graph).unwrap_err().kind(), ErrorKind::Timeout);
+    assert_eq!(communicator.broadcast(&stream, 0, &mut values).unwrap_err().kind(), ErrorKind::Timeout);
+    drop(communicator);
+    Ok(stream.synchronize()?)
+}
+
 /// Rank 0 starts this test again as rank 1, and gives it the id on its standard input.
 fn two_ranks_work_until_one_dies() -> Outcome {
     let device = Device::open("cuda:0")?;
@@ -90,6 +131,7 @@ fn two_ranks_work_until_one_dies() -> Outcome {
         std::io::stdin().read_exact(&mut id)?;
         let communicator = Communicator::new(&device, &UniqueId::from_bytes(id), 1, 2, TIMEOUT)?;
         run_every_collective(&device, &communicator)?;
+        let _graph = replay_a_collective(&device, &communicator)?;
         std::process::exit(0);
     }
     let id = UniqueId::new(&device)?;
@@ -97,14 +139,14 @@ fn two_ranks_work_until_one_dies() -> Outcome {
     peer.stdin.take().ok_or("no pipe")?.write_all(&id.to_bytes())?;
     let communicator = Communicator::new(&device, &id, 0, 2, TIMEOUT)?;
     run_every_collective(&device, &communicator)?;
+    let graph = replay_a_collective(&device, &communicator)?;
     assert!(peer.wait()?.success());
 
     let stream = device.stream()?;
     let mut values = stream.zeros::<f32>(4)?;
-    let outcome =
-        communicator.all_reduce(&stream, Reduce::Sum, InPlace, &mut values).and_then(|()| stream.synchronize());
+    let outcome = stream.replay(&graph).and_then(|()| stream.synchronize());
     assert!(matches!(outcome.unwrap_err().kind(), ErrorKind::Timeout | ErrorKind::Backend));
-    assert!(communicator.broadcast(&stream, 0, &mut values).is_err());
+    assert!(communicator.broadcast(&stream, 0, &mut values).is_err() && stream.replay(&graph).is_err());
     assert_eq!(stream.download(&stream.upload(&[5u8])?)?, [5]);
     Ok(())
 }
@@ -126,5 +168,30 @@ fn run_every_collective(device: &Device, communicator: &Communicator) -> Result<
     let exchange = [Operation::send(1 - rank, &x), Operation::receive(1 - rank, y.view_mut([2, 2])?.t())];
     communicator.group(&stream, exchange)?;
     assert_eq!(stream.download(&y)?, [0, 2, 1, 3].map(|at| inputs[1 - rank][at]));
+
+    // Half of the least f16 is 0 in 16 bits.
+    let mut tiny = stream.upload(&[f16::from_bits(1)])?;
+    communicator.all_reduce(&stream, Reduce::Mean, InPlace, &mut tiny)?;
+    assert_eq!(stream.download(&tiny)?, [f16::from_bits(1)]);
+    let spoiled = stream.upload(&[[f32::NAN, 1.0, 2.0, 3.0], [4.0, 0.0, f32::NAN, 5.0]][rank])?;
+    communicator.all_reduce(&stream, Reduce::Max, &spoiled, &mut y)?;
+    assert_eq!(format!("{:?}", stream.download(&y)?), "[NaN, 1.0, NaN, 5.0]");
+    communicator.reduce_scatter(&stream, Reduce::Min, &spoiled, &mut half)?;
+    assert_eq!(format!("{:?}", stream.download(&half)?), ["[NaN, 0.0]", "[NaN, 3.0]"][rank]);
     Ok(())
+}
+
+/// Each replay adds a rank's number to its values, and then sums them over the ranks.
+fn replay_a_collective(device: &Device, communicator: &Communicator) -> Result<gral::Graph> {
+    let stream = device.stream()?;
+    let mut values = stream.zeros::<f32>(1 << 20)?;
+    let graph = stream.capture(|stream| {
+        stream.binary(gral::Binary::Add, InPlace, communicator.rank() as f32, &mut values)?;
+        communicator.all_reduce(stream, Reduce::Sum, InPlace, &mut values)?;
+        stream.binary(gral::Binary::Add, InPlace, 1.0, &mut values)
+    })?;
+    (0..3).try_for_each(|_| stream.replay(&graph))?;
+    communicator.all_reduce(&stream, Reduce::Sum, InPlace, &mut values)?;
+    assert!(stream.download(&values)?.iter().all(|&value| value == 28.0));
+    Ok(graph)
 }

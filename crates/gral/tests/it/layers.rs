@@ -77,7 +77,7 @@ fn only_backends_know_vendors() -> Outcome {
     let mut marks: Vec<_> = optional.map(|name| format!("gral_{name}")).collect();
     assert!(marks.iter().any(|mark| mark == "gral_nccl"), "{marks:?}");
     marks.extend(["backends::", "feature = \"cuda\"", "feature = \"rocm\"", "feature = \"opencl\""].map(Into::into));
-    for (file, code) in code(&["backend", "front", "collective.rs", "interop.rs", "kernel", "plugin"])? {
+    for (file, code) in code(&["backend", "front", "collective", "interop.rs", "kernel", "plugin"])? {
         assert_eq!(marks.iter().find(|mark| code.contains(*mark)), None, "in {}", file.display());
     }
     Ok(())

@@ -38,8 +38,14 @@ struct Rank(nccl::Communicator);
 unsafe impl Communicator for Rank {
     unsafe fn run(&self, stream: &dyn Stream, exchanges: &[Exchange]) -> Result<()> {
         let operations = exchanges.iter().map(operation).collect::<Result<Vec<_>>>()?;
+        let stream = own::<VendorStream>(stream)?.raw();
+        let run = if stream.is_capturing()? { nccl::Communicator::capture_raw } else { nccl::Communicator::run_raw };
         // SAFETY: passed on to the caller.
-        Ok(unsafe { self.0.run_raw(own::<VendorStream>(stream)?.raw(), &operations) }?)
+        Ok(unsafe { run(&self.0, stream, &operations) }?)
+    }
+
+    fn watch(&self, stream: &dyn Stream) -> Result<()> {
+        Ok(self.0.watch(own::<VendorStream>(stream)?.raw())?)
     }
 
     fn health(&self) -> Health {

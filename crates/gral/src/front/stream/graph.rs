@@ -2,12 +2,13 @@
 
 use std::cell::RefCell;
 use std::fmt;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::flags::Flags;
 use super::recording::{Action, Recording, Step};
-use super::{Queue, Stream, Use};
+use super::{Queue, Rank, Stream, Use};
 use crate::backend::version::Versioned;
 use crate::backend::{self, Call, MemPool, Memory, Op};
 use crate::error::ensure;
@@ -22,6 +23,7 @@ use crate::{Device, MemoryKind, Result};
 ///
 /// While the [profiler](crate::profile) is on, a replay queues the steps one by one, so that each is timed.
 pub struct Graph {
+    /// Before the recording, whose communicators wait for it to go.
     native: Option<Native>,
     recording: Recording,
     device: Device,
@@ -33,6 +35,8 @@ struct Native {
     /// Every replay claims these for writing, so replays never overlap.
     flags: Flags,
     may_fault: bool,
+    /// The communicators of its collectives.
+    ranks: Vec<Arc<Rank>>,
     /// With the recording's, ordered by address.
     uses: Vec<(SharedAllocation, bool)>,
 }
@@ -40,7 +44,7 @@ struct Native {
 impl Stream {
     /// Makes a graph of the work that `record` gives to the stream that it gets. None of that work runs now.
     ///
-    /// The closure may allocate, upload, run ops and replay other graphs, but not wait or download. An upload keeps
+    /// The closure may allocate, upload, run ops and collectives, and replay other graphs, but not wait or download. An upload keeps
     /// a copy of its values, and writes them again on each replay. Work given to any other stream, this one
     /// included, runs as usual and is not part of the graph.
     ///
@@ -97,12 +101,13 @@ impl Stream {
 impl Queue {
     fn replay_steps(&self, recording: &Recording) -> Result<()> {
         self.long_turn(recording.steps.len(), recording.uses(), |turn, index| {
-            let Step { name, bytes, action } = &*recording.steps[index];
+            let Step { name, bytes, action, rank } = &*recording.steps[index];
             let result = match action {
                 // SAFETY: the op was checked when it was recorded, the graph owns its memory, and that is claimed.
                 Action::Op(op) => unsafe { turn.run(name, &mut { **op }) },
                 Action::Other(places, work) => {
-                    turn.timed(|| Label::of_bytes(name, *bytes), || turn.call(|call| work(call, places)))
+                    let watch = |()| rank.iter().for_each(|rank| turn.watch_peers(&rank.health));
+                    turn.timed(|| Label::of_bytes(name, *bytes), || turn.call(|call| work(call, places).map(watch)))
                 }
             };
             result.map_err(|error| error.during(name))
@@ -147,17 +152,23 @@ impl Native {
             .map(|allocation| (allocation, true));
         let mut uses: Vec<_> = recording.uses().map(|used| (used.allocation.clone(), used.write)).chain(own).collect();
         uses.sort_by_key(|(allocation, _)| allocation.address());
-        Ok(Self { graph, flags, may_fault: ops().any(|op| op.may_fault()), uses })
+        let mut ranks: Vec<_> = recording.steps.iter().filter_map(|step| step.rank.clone()).collect();
+        ranks.sort_by_key(Arc::as_ptr);
+        ranks.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        Ok(Self { graph, flags, may_fault: ops().any(|op| op.may_fault()), ranks, uses })
     }
 
     fn launch(&self, queue: &Queue) -> Result<()> {
+        self.ranks.iter().try_for_each(|rank| (rank.health)())?;
         queue.turn(|turn| {
             turn.claim(self.uses.iter().map(|(allocation, write)| Use { allocation, write: *write }))?;
             if self.may_fault {
                 turn.watch(&self.flags);
             }
             // SAFETY: the stream is of the graph's device, and all the memory that was captured is claimed.
-            unsafe { self.graph.launch(turn.raw()) }
+            unsafe { self.graph.launch(turn.raw()) }?;
+            let watch = |rank: &Arc<Rank>| rank.raw.watch(turn.raw()).map(|()| turn.watch_peers(&rank.health));
+            self.ranks.iter().map(watch).fold(Ok(()), Result::and)
         })
     }
 }

@@ -147,6 +147,6 @@ impl<'a> Job<'a> {
     }
 
     fn step(&self, action: Action) -> Arc<Step> {
-        Arc::new(Step { name: self.name.into(), bytes: self.bytes, action })
+        Arc::new(Step { name: self.name.into(), bytes: self.bytes, action, rank: None })
     }
 }

@@ -2,6 +2,7 @@
 
 mod completion;
 mod event;
+mod exchange;
 mod flags;
 mod graph;
 mod job;
@@ -18,6 +19,7 @@ use parking_lot::Mutex;
 
 pub use completion::Completion;
 pub use event::Event;
+pub(crate) use exchange::Rank;
 pub(crate) use flags::Reading;
 pub use graph::Graph;
 pub(crate) use job::Job;

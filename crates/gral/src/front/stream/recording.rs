@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::Use;
+use super::{Rank, Use};
 use crate::Result;
 use crate::backend::{Call, Memory, Op};
 use crate::front::memory::{GRAIN, Released, SharedAllocation};
@@ -24,6 +24,8 @@ pub(super) struct Step {
     pub(super) name: Box<str>,
     pub(super) bytes: usize,
     pub(super) action: Action,
+    /// For a collective.
+    pub(super) rank: Option<Arc<Rank>>,
 }
 
 #[derive(Clone)]

@@ -18,14 +18,17 @@
 //! # Ok(()) }
 //! ```
 
+mod staging;
+
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
+use self::staging::Transfer;
 use crate::backend::version::Versioned;
-use crate::backend::{self, Call, Collective, Collectives, Exchange, Health, Tensor};
+use crate::backend::{self, Collective, Collectives};
 use crate::error::{ensure, invalid, unsupported};
-use crate::front::stream::Use;
-use crate::profile::Label;
+use crate::front::stream::{Rank, Use};
 use crate::{DType, Device, Operand, Reduce, Result, Stream, View, ViewMut};
 
 /// What the ranks of one communicator find each other by. One process makes it, and must live until all have joined.
@@ -52,25 +55,23 @@ impl UniqueId {
     }
 }
 
-/// One rank of a group of GPUs. Its operations are ordered on a stream like any op, but a graph cannot hold them.
+/// One rank of a group of GPUs. Its operations are ordered on a stream like any op, and a graph may hold them.
 ///
 /// Every rank must make the matching calls in the same order, with the same types and lengths: no rank can check that.
-/// Shapes do not matter, and the arithmetic is the library's, which sums 16-bit floats in 16 bits.
+/// Shapes do not matter. The ranks also capture and replay matching graphs, and a graph keeps its communicators alive.
+/// As in other ops, 16-bit floats add up in f32, and a maximum or a minimum passes NaN on.
 ///
 /// Work that has not ended within the timeout of being queued, or whose peer has failed, is aborted. Its outputs then
 /// hold anything, the first wait that covers it says why, and the communicator refuses all further work.
 pub struct Communicator {
-    /// Before the device, which it must not outlive.
-    raw: Box<dyn backend::Communicator>,
-    health: Health,
+    shared: Arc<Rank>,
     rank: usize,
     size: usize,
-    device: Device,
 }
 
 impl fmt::Debug for Communicator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Communicator(rank {} of {} on {})", self.rank, self.size, self.device.id())
+        write!(f, "Communicator(rank {} of {} on {})", self.rank, self.size, self.shared.device.id())
     }
 }
 
@@ -80,7 +81,7 @@ impl Communicator {
         let collectives = collectives(device)?;
         let joined = device.guarded(|| collectives.join(id.0, rank, size, timeout));
         let raw = joined.map_err(|error| error.during(format_args!("joining as rank {rank} of {size}")))?;
-        Ok(Self { health: raw.health(), raw, rank, size, device: device.clone() })
+        Ok(Self { shared: Arc::new(Rank { health: raw.health(), raw, device: device.clone() }), rank, size })
     }
 
     /// This process's rank.
@@ -143,58 +144,26 @@ impl Communicator {
     }
 
     fn queue(&self, stream: &Stream, steps: &[Step<'_>]) -> Result<()> {
-        let mut uses: Vec<Use<'_>> = Vec::new();
-        let mut bytes = 0usize;
-        for step in steps {
-            step.count(self.size)?;
-            step.dtype.check_version("type", self.device.contract())?;
-            for (view, write) in [(step.input, false), (step.output, true)] {
+        let (rank, device) = (self.shared.clone(), &self.shared.device);
+        let (mut uses, mut places, mut transfers, mut bytes) = (Vec::new(), Vec::new(), Vec::new(), 0usize);
+        for step @ &Step { collective, input, output, .. } in steps {
+            let (count, dtype) = (step.count(self.size)?, step.travels_as(self.size));
+            dtype.check_version("type", device.contract())?;
+            for (view, write) in [(input, false), (output, true)] {
                 let Some(view) = view else { continue };
-                ensure!(view.allocation.device == self.device, "a buffer is of another device than the communicator");
+                ensure!(view.allocation.device == *device, "a buffer is of another device than the communicator");
                 uses.push(Use { allocation: view.allocation, write });
+                places.push(view.tensor.memory);
                 bytes = bytes.saturating_add(view.len() * view.dtype().size());
             }
+            let [input, output] = [input, output].map(|view| view.map(|view| view.tensor));
+            transfers.push(Transfer { collective, dtype, count, input, output });
         }
-        ensure!(*stream.device() == self.device, "the stream is of another device than the communicator");
-        // A claim takes distinct allocations in the order of their addresses. Of equal ones, a write stays.
-        uses.sort_by_key(|it| (it.allocation.address(), !it.write));
-        uses.dedup_by_key(|it| it.allocation.address());
-
-        stream.live_queue("a collective")?.turn(|turn| {
-            turn.claim(uses.iter().copied())?;
-            // SAFETY: the steps fit their views, whose memory is claimed.
-            let queue = |call: &Call<'_>| unsafe { self.run(steps, call) };
-            // A call that fails says so itself, and must not fail a later wait too.
-            let run = |call: &Call<'_>| queue(call).map(|()| turn.watch_peers(&self.health));
-            turn.timed(|| Label::of_bytes("collective", bytes), || turn.call(run))
+        ensure!(stream.device() == device, "the stream is of another device than the communicator");
+        // SAFETY: the transfers fit their views, whose memory is claimed whenever the work is called.
+        stream.submit_exchange(&self.shared, uses, bytes, &places, move |call, places| unsafe {
+            staging::run(&*rank.raw, call, &transfers, places)
         })
-    }
-
-    /// Queues checked steps, through contiguous stand-ins for the views that have other strides.
-    unsafe fn run(&self, steps: &[Step<'_>], call: &Call<'_>) -> Result<()> {
-        let with_stand_in = |View { tensor, .. }: View<'_>| -> Result<(Tensor, Tensor)> {
-            Ok((
-                tensor,
-                if tensor.is_contiguous() { tensor } else { call.scratch_tensor(tensor.dtype, tensor.shape())? },
-            ))
-        };
-        let (mut exchanges, mut staged) = (Vec::new(), Vec::new());
-        // SAFETY: the caller vouches for the views, and each stand-in is new and has its view's shape.
-        unsafe {
-            for step in steps {
-                let (input, output) =
-                    (step.input.map(with_stand_in).transpose()?, step.output.map(with_stand_in).transpose()?);
-                if let Some((tensor, stand_in)) = input.filter(|(tensor, stand_in)| tensor != stand_in) {
-                    call.copy(tensor, stand_in)?;
-                }
-                staged.extend(output.filter(|(tensor, stand_in)| tensor != stand_in));
-                let [input, output] = [input, output].map(|pair| pair.map(|(_, stand_in)| stand_in.memory));
-                let (Step { collective, dtype, .. }, count) = (*step, step.count(self.size)?);
-                exchanges.extend((count > 0).then_some(Exchange { collective, dtype, count, input, output }));
-            }
-            self.raw.run(call.stream(), &exchanges)?;
-            staged.into_iter().try_for_each(|(tensor, stand_in)| call.copy(stand_in, tensor))
-        }
     }
 }
 
@@ -240,12 +209,19 @@ impl<'a> Operation<'a> {
     pub fn receive(peer: usize, y: impl Into<ViewMut<'a>>) -> Self {
         Self(Step::new(Collective::Receive(peer), None, Some(y.into().0)))
     }
+
+    /// Lets a sum or a mean of 16-bit floats travel and add up in 16 bits. That moves half the bytes, and rounds once for
+    /// each rank.
+    pub fn in_16_bits(self) -> Self {
+        Self(self.0.map(|step| Step { may_round: true, ..step }))
+    }
 }
 
 #[derive(Clone, Copy)]
 struct Step<'a> {
     collective: Collective,
     dtype: DType,
+    may_round: bool,
     input: Option<View<'a>>,
     output: Option<View<'a>>,
 }
@@ -254,8 +230,22 @@ impl<'a> Step<'a> {
     fn new(collective: Collective, input: Option<View<'a>>, output: Option<View<'a>>) -> Result<Self> {
         let [from, to] = [input.or(output), output.or(input)].map(|view| view.map_or(DType::U8, |view| view.dtype()));
         ensure!(from == to, "{collective:?} cannot turn {from} into {to}");
-        // Nothing is computed on a storage type, so it travels as bytes.
-        Ok(Self { collective, dtype: if from.is_storage() { DType::U8 } else { from }, input, output })
+        Ok(Self { collective, dtype: from, may_round: false, input, output })
+    }
+
+    /// The type that the library gets, in a group of `size`.
+    fn travels_as(&self, size: usize) -> DType {
+        let rounds_again = match self.collective {
+            Collective::AllReduce(Reduce::Sum) | Collective::ReduceScatter(Reduce::Sum) => size > 2,
+            Collective::AllReduce(Reduce::Mean) | Collective::ReduceScatter(Reduce::Mean) => size > 1,
+            _ => false,
+        };
+        match self.dtype {
+            // Nothing is computed on a storage type, so it travels as bytes.
+            dtype if dtype.is_storage() => DType::U8,
+            dtype if dtype.is_float() && rounds_again && !self.may_round => DType::F32,
+            dtype => dtype,
+        }
     }
 
     /// Its [`Exchange::count`], if its lengths and its rank fit a group of `size`.

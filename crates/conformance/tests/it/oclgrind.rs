@@ -50,10 +50,19 @@ const CHOSEN: &[&str] = &[
     "gemm_f16_into_f32",
     "gemm.f32.31x17.n33_f32",
     "conv_forward.f32.2x3x9x11.",
-    // Merged tiles and buckets in both widths, long running sums, and every step of sampling.
+    // Buckets, merged tiles, running sums in several segments, blocks of sorted indices, and every step of sampling.
+    "top_k.i64.2x2049.1",
+    "top_k.bf16.2x2049.1.",
     "sort.bf16.2x2049.",
-    "top_k.i32.2x3x2500",
+    "sort.i64.2x2048.",
     "cumsum.f16.3x2049.",
+    "cumsum.i64.3x513.",
+    "cumsum.bf16.300x5.",
+    "cumsum.u8.2x1x3.",
+    "index_add.f32.6x12.axis0.70_i32.offset1",
+    "index_add.u8.6x12.",
+    "put_along.f32.4x9x3.axis1.50_i32.broadcast",
+    "sample.f32.3x4000.temperature0.8",
     // Keys that are split and merged, many rows with a mask, and packed batches that append to pages.
     "attention.f32.1x1x3x64.257_of",
     "attention.f32.2x5x2x32.33_of_f32_2x33x2x32.mask_f32_5x33.",

@@ -15,6 +15,7 @@ mod bench;
 mod check;
 mod devices;
 mod output;
+mod report;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -65,6 +66,8 @@ enum Command {
     Check(check::Arguments),
     /// Time ops on a device, as shares of its copy rate. Each result is checked first
     Bench(bench::Arguments),
+    /// Write one file to share, with the devices, their check and the times of real models' ops, and nothing personal
+    Report(report::Arguments),
 }
 
 impl Common {
@@ -94,6 +97,7 @@ fn main() -> ExitCode {
         Command::Devices => devices::run(&common),
         Command::Check(arguments) => check::run(&common, arguments),
         Command::Bench(arguments) => bench::run(&common, arguments),
+        Command::Report(arguments) => report::run(&common, arguments),
     });
     outcome.unwrap_or_else(|error| {
         note!("error: {error}");

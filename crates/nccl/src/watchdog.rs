@@ -57,7 +57,13 @@ unsafe impl Send for State {}
 
 impl Link {
     pub fn new(home: Box<dyn sealed::Stream>, timeout: Duration) -> Self {
-        let state = State { handle: ptr::null_mut(), pending: VecDeque::new(), stopping: false, captured: false, aborter: None };
+        let state = State {
+            handle: ptr::null_mut(),
+            pending: VecDeque::new(),
+            stopping: false,
+            captured: false,
+            aborter: None,
+        };
         Self { home, health: Health::default(), timeout, state: Mutex::new(state) }
     }
 
@@ -168,8 +174,10 @@ impl Link {
         }
         // The library stops its kernels at once, but returns only when the last graph that holds one is gone. Whoever
         // owns that graph must learn of the failure first, so no caller and no lock may wait for the call.
-        let (home, mut handle) = (self.home.share(), AtomicPtr::new(std::mem::replace(&mut state.handle, ptr::null_mut())));
-        state.aborter = thread::Builder::new().name("gral-nccl".into()).spawn(move || abort(&*home, handle.get_mut())).ok();
+        let (home, mut handle) =
+            (self.home.share(), AtomicPtr::new(std::mem::replace(&mut state.handle, ptr::null_mut())));
+        state.aborter =
+            thread::Builder::new().name("gral-nccl".into()).spawn(move || abort(&*home, handle.get_mut())).ok();
     }
 }
 

@@ -174,3 +174,28 @@ fn the_rows_of_models_run_together_or_by_name() {
     assert!(all["rows"].as_array().unwrap().iter().all(|row| row["micros"].as_f64() > Some(0.0)));
     assert!(column(&all["rows"], "shape").contains(&"q4 4 28 4096"));
 }
+
+#[test]
+fn a_report_has_the_check_and_the_rows_but_no_path_and_overwrites_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let (home, file) = (folder.path().join("Ada King Lovelace"), folder.path().join("gral-report.json"));
+    let report = || {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_gral"));
+        command.args(["report", "--every", "200", "--shrink", "512"]).current_dir(&folder).env("HOME", &home);
+        command.env("GRAL_LIBCUDA", home.join("libcuda.so.1")).env("GRAL_LIBOPENCL", "/scratch/lovelace");
+        command.env("GRAL_LIBAMDHIP64", "none").output().unwrap()
+    };
+    let output = report();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let text = std::fs::read_to_string(&file).unwrap();
+    let written: Value = serde_json::from_str(&text).unwrap();
+    assert!(written["results"]["cpu"]["check"]["ran"].as_u64() > Some(20));
+    assert!(column(&written["results"]["cpu"]["models"]["rows"], "name").contains(&"sample_64"));
+    assert_eq!(
+        text.contains("…/libcuda.so.1"),
+        column(&written["listing"]["unavailable"], "backend").contains(&"cuda")
+    );
+    assert!(!["Ada", "King", "ovelace", "scratch"].iter().any(|word| text.contains(word)), "{text}");
+    assert_eq!(report().status.code(), Some(1));
+    assert_eq!(std::fs::read_to_string(&file).unwrap(), text);
+}

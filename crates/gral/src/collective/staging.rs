@@ -26,7 +26,8 @@ pub(super) unsafe fn run(
     let mut places = places.iter();
     let (mut exchanges, mut copies, mut nans) = (Vec::new(), Vec::new(), Vec::new());
     for &Transfer { collective, dtype, count, input, output } in transfers {
-        let [input, output] = [input, output].map(|tensor| Some(Tensor { memory: *tensor.and_then(|_| places.next())?, ..tensor? }));
+        let [input, output] =
+            [input, output].map(|tensor| Some(Tensor { memory: *tensor.and_then(|_| places.next())?, ..tensor? }));
         if count == 0 {
             continue;
         }
@@ -51,7 +52,8 @@ pub(super) unsafe fn run(
             _ => continue,
         };
         if let Some((x, y)) = sent.zip(received).filter(|_| dtype.is_float()) {
-            let (own, condition) = (call.scratch_tensor(DType::U8, x.shape())?, call.scratch_tensor(DType::U8, y.shape())?);
+            let (own, condition) =
+                (call.scratch_tensor(DType::U8, x.shape())?, call.scratch_tensor(DType::U8, y.shape())?);
             let x = Input::Tensor(x);
             // SAFETY: the shapes agree, and only scratch memory is written.
             unsafe { call.run(&mut CompareOp { function: Compare::Ne, a: x, b: x, y: own }.into())? };

@@ -85,7 +85,8 @@ fn work_that_hangs_is_aborted_and_the_wait_says_so() -> Outcome {
 
 fn a_graph_holds_a_collective_and_its_communicator() -> Outcome {
     let device = Device::open("cuda:0")?;
-    let (stream, communicator) = (device.stream()?, Communicator::new(&device, &UniqueId::new(&device)?, 0, 1, TIMEOUT)?);
+    let (stream, communicator) =
+        (device.stream()?, Communicator::new(&device, &UniqueId::new(&device)?, 0, 1, TIMEOUT)?);
     let (mut x, mut y, mut kept) = (stream.zeros::<i32>(2)?, stream.zeros::<i32>(2)?, None);
     let inner = stream.capture(|stream| {
         let mut between = stream.alloc::<i32>(2)?;

@@ -296,6 +296,10 @@ pub unsafe trait Kernels: Send + Sync {
     /// The op is as its type describes, and its memory meets the conditions of [`Stream`].
     unsafe fn execute(&self, op: &Op, call: &Call<'_>) -> Result<Outcome>;
 
+    /// Learns of the ops of a new graph, which will run on a stream like `stream`, so that it can compile their kernels
+    /// side by side. The ops are as [`Stream::prepare`] gets them.
+    fn preload(&self, _stream: &dyn Stream, _ops: &mut dyn Iterator<Item = Op>) {}
+
     /// The bytes that a row of [`Weights`](super::Weights) takes on the device. By default rows stay as they are.
     fn packed_row_bytes(&self, format: QuantFormat, cols: usize) -> usize {
         cols / format.block_values() * format.block_bytes()

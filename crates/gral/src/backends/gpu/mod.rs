@@ -25,7 +25,7 @@ pub(crate) use self::launch::disk_cache;
 use self::launch::params::{Field, divisor, float_type, params, reciprocal_of};
 use self::launch::queue::{Planned, Queue, Route};
 use self::launch::table::Table;
-use crate::backend::{Call, Kernels, Op, Outcome};
+use crate::backend::{Call, Kernels, Op, Outcome, Stream};
 use crate::{QuantFormat, Result};
 
 /// Forces the portable tier on every device, if it is set to anything but `0`.
@@ -63,8 +63,12 @@ impl GpuKernels {
     /// What a planner needs for one op.
     #[inline]
     pub fn queue<'a>(&'a self, call: &'a Call<'a>) -> Queue<'a> {
-        let tuned = !self.limits.is_opencl() && !self.portable.load(Relaxed);
-        Queue { call, card: Card { limits: self.limits, tuned }, table: &self.table }
+        Queue { call, card: self.card(), table: &self.table }
+    }
+
+    #[inline]
+    fn card(&self) -> Card {
+        Card { limits: self.limits, tuned: !self.limits.is_opencl() && !self.portable.load(Relaxed) }
     }
 }
 
@@ -90,6 +94,13 @@ unsafe impl Kernels for GpuKernels {
             return unsafe { self.fused.run(&op.expression, queue) }.map(|()| Outcome::Done);
         }
         Ok(dispatch(op, Run(queue)).transpose()?.map_or(Outcome::Declined, |()| Outcome::Done))
+    }
+
+    fn preload(&self, stream: &dyn Stream, ops: &mut dyn Iterator<Item = Op>) {
+        // CUDA's modules come as PTX, which loads quickly.
+        if !self.limits.is_cuda_from(0) {
+            launch::preload::preload(&self.table, self.card(), stream, ops);
+        }
     }
 
     fn packed_row_bytes(&self, format: QuantFormat, cols: usize) -> usize {

@@ -77,6 +77,10 @@ impl Stream {
     }
 
     fn build_graph(&self, recording: Recording) -> Result<Graph> {
+        if let Some(kernels) = self.queue.raw.kernels() {
+            let contract = self.device().contract();
+            kernels.preload(&*self.queue.raw, &mut recording.ops().filter(|op| op.version() <= contract).copied());
+        }
         let native = self.device().runtime().captures() && !recording.steps.is_empty();
         let native = self.device().guarded(|| native.then(|| Native::new(&self.queue, &recording)).transpose());
         Ok(Graph { native: native.map_err(|error| error.during("capture"))?, recording, device: self.device().clone() })
@@ -120,13 +124,11 @@ impl Native {
         let device = &queue.device;
         let flags = Flags::new(device, 1)?;
         queue.turn(|turn| turn.lower(&flags))?;
-        let actions = || recording.steps.iter().map(|step| &step.action);
-        let ops = || actions().filter_map(|action| if let Action::Op(op) = action { Some(op) } else { None });
         let scratch = Scratch { device, spare: RefCell::default(), taken: RefCell::default() };
 
         let graph = device.with_capture_stream(|stream| {
             let known = |op: &&Op| op.version() <= device.contract();
-            ops().map(|op| &**op).filter(known).try_for_each(|op| stream.prepare(op))?;
+            recording.ops().filter(known).try_for_each(|op| stream.prepare(op))?;
             let mut body = || {
                 recording.steps.iter().try_for_each(|step| {
                     let call =
@@ -155,7 +157,7 @@ impl Native {
         let mut ranks: Vec<_> = recording.steps.iter().filter_map(|step| step.rank.clone()).collect();
         ranks.sort_by_key(Arc::as_ptr);
         ranks.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        Ok(Self { graph, flags, may_fault: ops().any(|op| op.may_fault()), ranks, uses })
+        Ok(Self { graph, flags, may_fault: recording.ops().any(Op::may_fault), ranks, uses })
     }
 
     fn launch(&self, queue: &Queue) -> Result<()> {

@@ -72,6 +72,10 @@ impl Recording {
         self.held.entry(allocation.address()).or_insert_with(held)
     }
 
+    pub(super) fn ops(&self) -> impl Iterator<Item = &Op> {
+        self.steps.iter().filter_map(|step| if let Action::Op(op) = &step.action { Some(&**op) } else { None })
+    }
+
     pub(super) fn uses(&self) -> impl Iterator<Item = Use<'_>> + Clone {
         self.held.values().map(|held| Use { allocation: &held.allocation, write: held.write })
     }

@@ -5,5 +5,6 @@ pub(super) mod card;
 mod custom;
 pub(crate) mod disk_cache;
 pub(super) mod params;
+pub(super) mod preload;
 pub(super) mod queue;
 pub(super) mod table;

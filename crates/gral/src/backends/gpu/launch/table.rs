@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use gral_kernels::{Entry, MODULES};
+use gral_kernels::{Entry, MODULES, Module};
 
 use super::adapter::{Function, LoadedModule, Loader};
 use crate::Result;
@@ -50,6 +50,10 @@ impl Table {
     /// See [`Loader::load_text`]. The caller keeps the module.
     pub fn load_text(&self, text: &str) -> Result<Box<dyn LoadedModule>> {
         self.loader.load_text(text)
+    }
+
+    pub fn has(&self, module: &Module) -> bool {
+        self.slots[module.id].get().is_some()
     }
 
     pub fn was_launched(&self, kernel: Entry) -> bool {

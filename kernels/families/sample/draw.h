@@ -57,17 +57,18 @@ GRAL_FN u32 find_digit(const GRAL_LOCAL u32* tally, u64 before, u64* wanted, GRA
 
 // The next batch of the shortlist's tokens. A logit is −inf where there is none.
 GRAL_FN void load_candidates(const GRAL_GLOBAL Candidate* listed, const GRAL_GLOBAL u8* x, Shortlist list, Row row, Sample op,
-                             u32 first, float* logits, u32* tokens) {
+                             u32 batch, float* logits, u32* tokens) {
     if (list.count <= op.capacity) {
         GRAL_UNROLL for (u32 i = 0; i < SAMPLE_ITEMS; i++) {
             Candidate candidate = {-GRAL_INFINITY, 0};
-            if (TOKEN < list.count) candidate = listed[TOKEN];
+            u32 slot = batch + gral_thread() + i * gral_group_size();
+            if (slot < list.count) candidate = listed[slot];
             logits[i] = candidate.logit;
             tokens[i] = candidate.token;
         }
         return;
     }
-    LOAD_LOGITS(logits, x, op, TOKEN, op.vocabulary)
+    LOAD_BATCH(logits, op.vocabulary);
     GRAL_UNROLL for (u32 i = 0; i < SAMPLE_ITEMS; i++) {
         u32 bin = bin_of(row, logits[i]);
         if (!has_weight(row, logits[i]) || bin < list.first_bin || bin >= list.end_bin) logits[i] = -GRAL_INFINITY;
@@ -80,7 +81,7 @@ GRAL_FN void load_candidates(const GRAL_GLOBAL Candidate* listed, const GRAL_GLO
     FOR_EACH_BATCH(0, list.count <= op.capacity ? list.count : op.vocabulary) {      \
         float values[SAMPLE_ITEMS];                                                  \
         u32 tokens[SAMPLE_ITEMS];                                                    \
-        load_candidates(listed, x, list, row, op, first, values, tokens);            \
+        load_candidates(listed, x, list, row, op, batch, values, tokens);            \
         GRAL_UNROLL for (u32 i = 0; i < SAMPLE_ITEMS; i++) {                         \
             float logit = values[i];                                                 \
             if (logit > -GRAL_INFINITY) { body }                                     \
@@ -92,6 +93,51 @@ GRAL_FN u64 kept_weight(Row row, Shortlist list, u32 least, float logit) {
     u32 bin = bin_of(row, logit), passes = (bin < list.first_bin) | ((bin < list.end_bin) & (float_key(logit) >= least));
     return passes & passes_min_p(row, logit) ? weight_of(row, logit) : 0;
 }
+
+// The weight that the likeliest tokens must reach under `top_p`.
+GRAL_FN u64 nucleus_of(Row row, u64 total) {
+    u32 is_inexact;
+    u64 weight = share_of(row.settings.top_p, total, &is_inexact);
+    return GRAL_MAX(weight + is_inexact, (u64)1);
+}
+
+// The running sum that the drawn token is the first to reach.
+GRAL_FN u64 draw_of(Row row, u64 total) {
+    u32 is_inexact;
+    u64 below = share_of(row.settings.uniform, total, &is_inexact);
+    return GRAL_MIN(below + 1, total);
+}
+
+#if GRAL_HAS_SHUFFLES
+// The usual case under a `top_k`, or of a confident model: the shortlist has all that may be kept, and a thread for each
+// token, which compares it with all the others. That takes far fewer barriers. It says whether this thread's is drawn.
+GRAL_FN u32 is_drawn_of_few(Candidate own, u32 count, Row row, u64 unlisted, GRAL_LOCAL Candidate* all, GRAL_LOCAL u64* weights,
+                            GRAL_LOCAL u64* scratch) {
+    u32 thread = gral_thread(), rank = 0;
+    u64 weight = weight_of(row, own.logit), likelier = 0, before = 0;
+    all[thread] = own;
+    weights[thread] = weight;
+    gral_barrier();
+    for (u32 other = 0; other < (thread < count ? count : 0); other++) {
+        u32 is_likelier = float_key(all[other].logit) > float_key(own.logit);
+        rank += is_likelier;
+        likelier += is_likelier ? weights[other] : 0;
+    }
+    if (row.settings.top_k && rank >= row.settings.top_k) weight = 0;
+    u64 total = unlisted + team_weight(weight, gral_group_size(), scratch);
+    if (likelier >= nucleus_of(row, total) || !passes_min_p(row, own.logit)) weight = 0;
+    gral_barrier();
+    weights[thread] = weight;
+    gral_barrier();
+    total = 0;
+    for (u32 other = 0; other < (weight ? count : 0); other++) {
+        total += weights[other];
+        before += all[other].token < own.token ? weights[other] : 0;
+    }
+    u64 wanted = draw_of(row, total);
+    return before < wanted && wanted <= before + weight;
+}
+#endif
 
 GRAL_KERNEL(draw, 256)(GRAL_BUFFER(u8, y), GRAL_BUFFER(u32, fault), GRAL_BUFFER(const Candidate, candidates),
                        GRAL_BUFFER(const Shortlist, shortlists), GRAL_BUFFER(const Part, parts),
@@ -106,6 +152,10 @@ GRAL_KERNEL(draw, 256)(GRAL_BUFFER(u8, y), GRAL_BUFFER(u32, fault), GRAL_BUFFER(
     GRAL_BIND(const u8, logits);
     GRAL_SHARED(u32, tally, 2 * SAMPLE_DIGITS);
     GRAL_SHARED(u64, found, 2);
+#if GRAL_HAS_SHUFFLES
+    GRAL_SHARED(Candidate, few, 256);
+    GRAL_SHARED(u64, weights, 256);
+#endif
     GRAL_REDUCE_SCRATCH(scratch, 256);
     // A group that is left over draws the last row's token again.
     u64 number = GRAL_MIN(flat_group(), op.rows - 1);
@@ -127,18 +177,26 @@ GRAL_KERNEL(draw, 256)(GRAL_BUFFER(u8, y), GRAL_BUFFER(u32, fault), GRAL_BUFFER(
         unlisted += own_parts[part].unlisted;
         likelier += own_parts[part].likelier;
     }
+    unlisted = team_weight(unlisted, gral_group_size(), scratch);
+#if GRAL_HAS_SHUFFLES
+    if (list.first_bin == 0 && list.count <= GRAL_MIN(op.capacity, gral_group_size())) {
+        Candidate own = {-GRAL_INFINITY, 0};
+        if (gral_thread() < list.count) own = listed[gral_thread()];
+        if (is_drawn_of_few(own, list.count, row, unlisted, few, weights, scratch)) gral_store_bits(y, number, op.index_size, own.token);
+        return;
+    }
+#endif
     float highest = -GRAL_INFINITY, lowest = GRAL_INFINITY;
     FOR_EACH_CANDIDATE(highest = fmaxf(highest, logit); lowest = fminf(lowest, logit);)
-    unlisted = team_weight(unlisted, gral_group_size(), scratch);
     likelier = team_weight(likelier, gral_group_size(), scratch);
     u32 greatest = float_key(gral_group_max(highest, scratch)), least = float_key(-gral_group_max(-lowest, scratch));
 
     // Each cut narrows the keys from `least` to `high` down to one, by counts for `top_k` and then by weights for `top_p`.
-    u32 by_count = row.settings.top_k != 0, high = has_cuts(row.settings) ? greatest : least, is_inexact;
+    u32 by_count = row.settings.top_k != 0, high = has_cuts(row.settings) ? greatest : least;
     u64 wanted = row.settings.top_k, total;
     while (least < high) {
-        u32 shift = 0;
-        while ((high - least) >> shift >= SAMPLE_DIGITS) shift++;
+        // A float's exponent counts the bits that the digits have no room for.
+        u32 shift = (gral_float_bits((float)(2 * ((high - least) / SAMPLE_DIGITS) + 1)) >> 23) - 127;
         FOR_OWN_DIGITS(digit) set_tally(tally, digit, 0);
         gral_barrier();
         FOR_EACH_CANDIDATE(
@@ -147,8 +205,7 @@ GRAL_KERNEL(draw, 256)(GRAL_BUFFER(u8, y), GRAL_BUFFER(u32, fault), GRAL_BUFFER(
         )
         u64 before = sum_tally(tally, scratch, &total);
         if (wanted == 0) {
-            wanted = share_of(row.settings.top_p, unlisted + total, &is_inexact);
-            wanted += is_inexact;
+            wanted = nucleus_of(row, unlisted + total);
             wanted = wanted > likelier ? wanted - likelier : 1;
         }
         wanted = GRAL_MIN(wanted, total);
@@ -165,32 +222,27 @@ GRAL_KERNEL(draw, 256)(GRAL_BUFFER(u8, y), GRAL_BUFFER(u32, fault), GRAL_BUFFER(
     gral_barrier();
     FOR_EACH_CANDIDATE(add_to_tally(tally, tokens[i] / op.part_len, kept_weight(row, list, least, logit));)
     u64 before = sum_tally(tally, scratch, &total);
-    wanted = share_of(row.settings.uniform, total, &is_inexact) + 1;
-    wanted = GRAL_MIN(wanted, total);
+    wanted = draw_of(row, total);
     u32 begin = find_digit(tally, before, &wanted, found) * op.part_len;
-    if (is_decided) begin = op.vocabulary;
-    u32 end = GRAL_MIN(begin + op.part_len, op.vocabulary);
 
-    // Each thread weighs a run of the part, and the one whose run has the draw walks it again.
-    u32 run = (end - begin + gral_group_size() - 1) / gral_group_size();
-    begin += gral_thread() * run;
-    end = GRAL_MIN(begin + run, end);
-    float values[SAMPLE_ITEMS];
-    u64 own = 0;
-    GRAL_NO_UNROLL for (u32 first = begin; first < end; first += SAMPLE_ITEMS) {
-        LOAD_LOGITS(values, x, op, first + i, end)
-        GRAL_UNROLL for (u32 i = 0; i < SAMPLE_ITEMS; i++) own += kept_weight(row, list, least, values[i]);
-    }
-    before = weight_before(own, gral_group_size(), scratch, &total);
-    wanted = GRAL_MIN(wanted, total);
-    u32 token = begin, has_draw = before < wanted && wanted <= before + own;
-    GRAL_NO_UNROLL for (u32 first = begin; has_draw && first < end && before < wanted; first += SAMPLE_ITEMS) {
-        LOAD_LOGITS(values, x, op, first + i, end)
-        GRAL_UNROLL for (u32 i = 0; i < SAMPLE_ITEMS; i++) {
-            u64 weight = kept_weight(row, list, least, values[i]);
-            if (before < wanted && weight) token = first + i;
-            before += weight;
+    // Each round cuts the stretch that has the draw into a run for each digit.
+    u32 end = is_decided ? begin : GRAL_MIN(begin + op.part_len, op.vocabulary);
+    while (end - begin > 1) {
+        u32 run = (end - begin + SAMPLE_DIGITS - 1) / SAMPLE_DIGITS;
+        FOR_OWN_DIGITS(digit) {
+            u32 start = begin + digit * run, stop = GRAL_MIN(start + run, end);
+            u64 weight = 0;
+            GRAL_NO_UNROLL for (u32 first = start; first < stop; first += SAMPLE_ITEMS) {
+                float values[SAMPLE_ITEMS];
+                load_logits(values, x, op, first, 4, stop);
+                GRAL_UNROLL for (u32 i = 0; i < SAMPLE_ITEMS; i++) weight += kept_weight(row, list, least, values[i]);
+            }
+            set_tally(tally, digit, weight);
         }
+        before = sum_tally(tally, scratch, &total);
+        wanted = GRAL_MIN(wanted, total);
+        begin += find_digit(tally, before, &wanted, found) * run;
+        end = GRAL_MIN(begin + run, end);
     }
-    if (has_draw) gral_store_bits(y, number, op.index_size, token);
+    if (!is_decided && gral_thread() == 0) gral_store_bits(y, number, op.index_size, begin);
 }

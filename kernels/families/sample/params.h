@@ -15,6 +15,8 @@ typedef struct {
     float unit;
     gral_float_type type;
     u32 index_size;
+    // Whether every row starts at a multiple of four elements in memory, and the greatest `top_k` that peaks serve.
+    u32 has_quads, most_by_peaks;
 } Sample;
 
 // One row's. `top_k` is 0 if it keeps all.

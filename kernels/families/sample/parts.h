@@ -4,6 +4,9 @@
 // 1. `survey` finds each part's extremes, which is all that a greedy row needs.
 // 2. `count_bins` counts the row's tokens by their distance below its greatest logit.
 // 3. `make_shortlist` tells from the counts which bins may hold a cut, lists their tokens, and weighs all the others.
+//
+// A small `top_k` reads the row only once. `survey` keeps each thread's peak, and the k-th greatest of those is at most the
+// k-th greatest logit. So the second step counts only peaks, and in the third few threads have anything to load.
 
 #include "row.h"
 
@@ -18,9 +21,22 @@ DEFINE_TEAM_SCAN(mass_before, float)
     u32 end = is_real ? GRAL_MIN(begin + op.part_len, op.vocabulary) : 0;                   \
     const GRAL_GLOBAL u8* x = logits + number * op.stride * GRAL_SIZE(op.type)
 
-// It also gathers each row's settings, and clears what the later steps add to. `bins` may be null.
+#define OWN_PEAK peaks[own_part * gral_group_size() + gral_thread()]
+
+GRAL_FN u32 goes_by_peaks(Settings settings, Sample op) { return settings.top_k && settings.top_k <= op.most_by_peaks; }
+
+// Asks for all of a part at once, so that its batches do not each wait for memory.
+GRAL_FN void prefetch_part(const GRAL_GLOBAL u8* x, Sample op, u32 begin, u32 end) {
+    u32 size = GRAL_SIZE(op.type);
+    GRAL_NO_UNROLL for (u32 byte = begin * size + 128 * gral_thread(); byte < end * size; byte += 128 * gral_group_size()) {
+        gral_prefetch(x + byte);
+    }
+}
+
+// It also gathers each row's settings, and clears what the later steps add to. `bins` and `peaks` are null if no row has a cut.
 GRAL_KERNEL(survey, 256)(GRAL_BUFFER(Part, parts), GRAL_BUFFER(Settings, settings), GRAL_BUFFER(Shortlist, shortlists),
-                         GRAL_BUFFER(u32, bins), GRAL_BUFFER(const u8, logits), GRAL_BUFFER(const float, uniform),
+                         GRAL_BUFFER(u32, bins), GRAL_BUFFER(float, peaks), GRAL_BUFFER(const u8, logits),
+                         GRAL_BUFFER(const float, uniform),
                          GRAL_BUFFER(const float, temperature), GRAL_BUFFER(const u8, top_k),
                          GRAL_BUFFER(const float, top_p), GRAL_BUFFER(const float, min_p), Sample op,
                          SettingSources sources) {
@@ -29,6 +45,7 @@ GRAL_KERNEL(survey, 256)(GRAL_BUFFER(Part, parts), GRAL_BUFFER(Settings, setting
     GRAL_BIND(Settings, settings);
     GRAL_BIND(Shortlist, shortlists);
     GRAL_BIND(u32, bins);
+    GRAL_BIND(float, peaks);
     GRAL_BIND(const u8, logits);
     GRAL_BIND(const float, uniform);
     GRAL_BIND(const float, temperature);
@@ -37,6 +54,7 @@ GRAL_KERNEL(survey, 256)(GRAL_BUFFER(Part, parts), GRAL_BUFFER(Settings, setting
     GRAL_BIND(const float, min_p);
     GRAL_REDUCE_SCRATCH(scratch, 256);
     FIND_PART();
+    prefetch_part(x, op, begin, end);
     // The last part is the shortest.
     if (end == op.vocabulary && gral_thread() == gral_group_size() - 1) {
         Settings own = sources.numbers;
@@ -59,7 +77,7 @@ GRAL_KERNEL(survey, 256)(GRAL_BUFFER(Part, parts), GRAL_BUFFER(Settings, setting
     u32 likeliest = 0, has_nan = 0;
     FOR_EACH_BATCH(begin, end) {
         float values[SAMPLE_ITEMS];
-        LOAD_LOGITS(values, x, op, TOKEN, end)
+        LOAD_BATCH(values, end);
         GRAL_UNROLL for (u32 i = 0; i < SAMPLE_ITEMS; i++) {
             if (values[i] > peak) likeliest = TOKEN;
             peak = fmaxf(peak, values[i]);
@@ -67,6 +85,7 @@ GRAL_KERNEL(survey, 256)(GRAL_BUFFER(Part, parts), GRAL_BUFFER(Settings, setting
             has_nan |= values[i] != values[i];
         }
     }
+    if (peaks && is_real) OWN_PEAK = peak;
     u64 best = team_greatest((u64)float_key(has_nan ? GRAL_NAN : peak) << 32 | ~likeliest, gral_group_size(), scratch);
     lowest = -gral_group_max(-lowest, scratch);
     if (is_real && gral_thread() == 0) {
@@ -77,11 +96,12 @@ GRAL_KERNEL(survey, 256)(GRAL_BUFFER(Part, parts), GRAL_BUFFER(Settings, setting
 
 // Tokens with no weight are not counted.
 GRAL_KERNEL(count_bins, 256)(GRAL_BUFFER(u32, bins), GRAL_BUFFER(const Part, parts), GRAL_BUFFER(const Settings, settings),
-                             GRAL_BUFFER(const u8, logits), Sample op) {
+                             GRAL_BUFFER(const float, peaks), GRAL_BUFFER(const u8, logits), Sample op) {
     GRAL_START();
     GRAL_BIND(u32, bins);
     GRAL_BIND(const Part, parts);
     GRAL_BIND(const Settings, settings);
+    GRAL_BIND(const float, peaks);
     GRAL_BIND(const u8, logits);
     GRAL_SHARED(u32, counts, SAMPLE_BINS);
     GRAL_REDUCE_SCRATCH(scratch, 256);
@@ -89,14 +109,18 @@ GRAL_KERNEL(count_bins, 256)(GRAL_BUFFER(u32, bins), GRAL_BUFFER(const Part, par
     Settings own = settings[number];
     u32 is_idle = own.temperature == 0 || !has_cuts(own);
     LEAVE_IF(is_idle);
+    float peak = goes_by_peaks(own, op) && is_real ? OWN_PEAK : -GRAL_INFINITY;
+    if (is_idle || goes_by_peaks(own, op)) end = begin;
+    prefetch_part(x, op, begin, end);
     for (u32 bin = gral_thread(); bin < SAMPLE_BINS; bin += gral_group_size()) counts[bin] = 0;
     Row row = row_of(own, parts + number * op.parts.value, op, scratch);
     gral_barrier();
     // Most tokens may be in the last bin, where atomics would wait for each other.
     u32 in_last = 0;
-    FOR_EACH_BATCH(begin, is_idle || row.is_bad ? begin : end) {
+    if (!row.is_bad && has_weight(row, peak)) gral_atomic_add(counts + bin_of(row, peak), 1);
+    FOR_EACH_BATCH(begin, row.is_bad ? begin : end) {
         float values[SAMPLE_ITEMS];
-        LOAD_LOGITS(values, x, op, TOKEN, end)
+        LOAD_BATCH(values, end);
         GRAL_UNROLL for (u32 i = 0; i < SAMPLE_ITEMS; i++) {
             u32 bin = bin_of(row, values[i]), counts_at_all = has_weight(row, values[i]);
             if (counts_at_all && bin < SAMPLE_BINS - 1) gral_atomic_add(counts + bin, 1);
@@ -139,27 +163,38 @@ GRAL_FN Shortlist bracket(Row row, const GRAL_GLOBAL u32* bins, Sample op, GRAL_
 // A shortlist that outgrows its room is left unfinished, with a count above the capacity.
 GRAL_KERNEL(make_shortlist, 256)(GRAL_BUFFER(Candidate, candidates), GRAL_BUFFER(Shortlist, shortlists),
                                  GRAL_BUFFER(Part, parts), GRAL_BUFFER(const u32, bins),
-                                 GRAL_BUFFER(const Settings, settings), GRAL_BUFFER(const u8, logits), Sample op) {
+                                 GRAL_BUFFER(const Settings, settings), GRAL_BUFFER(const float, peaks),
+                                 GRAL_BUFFER(const u8, logits), Sample op) {
     GRAL_START();
     GRAL_BIND(Candidate, candidates);
     GRAL_BIND(Shortlist, shortlists);
     GRAL_BIND(Part, parts);
     GRAL_BIND(const u32, bins);
     GRAL_BIND(const Settings, settings);
+    GRAL_BIND(const float, peaks);
     GRAL_BIND(const u8, logits);
     GRAL_REDUCE_SCRATCH(scratch, 256);
     FIND_PART();
     Settings own = settings[number];
     LEAVE_IF(own.temperature == 0);
+    float peak = own.top_k ? OWN_PEAK : 0.0f;
+    if (!goes_by_peaks(own, op)) prefetch_part(x, op, begin, end);
     Row row = row_of(own, parts + number * op.parts.value, op, scratch);
     Shortlist list = bracket(row, bins + number * SAMPLE_BINS, op, scratch);
+    if (is_real && gral_thread() == 0 && part == 0) {
+        shortlists[number].first_bin = list.first_bin;
+        shortlists[number].end_bin = list.end_bin;
+    }
+    // Under `top_k` only the shortlist's tokens matter.
+    u32 has_none = own.top_k && (!has_weight(row, peak) || bin_of(row, peak) >= list.end_bin);
+    if (has_none || own.temperature == 0 || row.is_bad) end = begin;
 
     u64 unlisted = 0, likelier = 0, kept = 0;
     u32 slot = 0;
-    FOR_EACH_BATCH(begin, own.temperature == 0 || row.is_bad ? begin : end) {
+    FOR_EACH_BATCH(begin, end) {
         float values[SAMPLE_ITEMS];
         u32 bin[SAMPLE_ITEMS], is_listed[SAMPLE_ITEMS], count = 0;
-        LOAD_LOGITS(values, x, op, TOKEN, end)
+        LOAD_BATCH(values, end);
         GRAL_UNROLL for (u32 i = 0; i < SAMPLE_ITEMS; i++) {
             bin[i] = bin_of(row, values[i]);
             is_listed[i] = has_weight(row, values[i]) & (bin[i] >= list.first_bin) & (bin[i] < list.end_bin);
@@ -181,6 +216,7 @@ GRAL_KERNEL(make_shortlist, 256)(GRAL_BUFFER(Candidate, candidates), GRAL_BUFFER
             if ((bin[i] < list.first_bin) & passes_min_p(row, values[i])) kept += weight;
         }
     }
+    LEAVE_IF(own.top_k);
     unlisted = team_weight(unlisted, gral_group_size(), scratch);
     likelier = team_weight(likelier, gral_group_size(), scratch);
     kept = team_weight(kept, gral_group_size(), scratch);
@@ -188,9 +224,5 @@ GRAL_KERNEL(make_shortlist, 256)(GRAL_BUFFER(Candidate, candidates), GRAL_BUFFER
         parts[own_part].unlisted = unlisted;
         parts[own_part].likelier = likelier;
         parts[own_part].kept = kept;
-    }
-    if (is_real && gral_thread() == 0 && part == 0) {
-        shortlists[number].first_bin = list.first_bin;
-        shortlists[number].end_bin = list.end_bin;
     }
 }

@@ -74,16 +74,24 @@ GRAL_FN u32 passes_min_p(Row row, float logit) {
 }
 GRAL_FN u32 bin_of(Row row, float logit) { return (u32)fminf((row.peak - logit) * row.to_bins, SAMPLE_BINS - 1.0f); }
 
-// logits[i] is the logit of `token`, which may use `i`, or −inf from `end` on. `x` is the row.
-#define LOAD_LOGITS(logits, x, op, token, end)                                                     \
-    {                                                                                              \
-        u32 bits[SAMPLE_ITEMS];                                                                    \
-        LOAD_EACH(SAMPLE_ITEMS, bits, x, (op.type == GRAL_F32 ? 4 : 2), token, (token) < (end))    \
-        DECODE_EACH(SAMPLE_ITEMS, logits, bits, op.type)                                           \
-        GRAL_UNROLL for (u32 i = 0; i < SAMPLE_ITEMS; i++) logits[i] = (token) < (end) ? logits[i] : -GRAL_INFINITY; \
+// The logits of the four tokens from `first` on, and of the four from `first + step` on, or −inf from `end` on. `x` is the row.
+GRAL_FN void load_logits(float* logits, const GRAL_GLOBAL u8* x, Sample op, u32 first, u32 step, u32 end) {
+    if (op.has_quads && first % 4 == 0 && first + step + 4 <= end) {
+        u32 size = op.type == GRAL_F32 ? 4 : 2;
+        gral_chunk low = load_quad(x, first / 4, size), high = load_quad(x, (first + step) / 4, size);
+        unpack_quad(low, op.type, logits);
+        unpack_quad(high, op.type, logits + 4);
+        return;
     }
+#define NTH (first + i / 4 * step + i % 4)
+    u32 bits[SAMPLE_ITEMS];
+    LOAD_EACH(SAMPLE_ITEMS, bits, x, (op.type == GRAL_F32 ? 4 : 2), NTH, NTH < end)
+    DECODE_EACH(SAMPLE_ITEMS, logits, bits, op.type)
+    GRAL_UNROLL for (u32 i = 0; i < SAMPLE_ITEMS; i++) logits[i] = NTH < end ? logits[i] : -GRAL_INFINITY;
+}
 
-// A group's walk over the tokens from `begin` to `end`, SAMPLE_ITEMS a thread at a time.
+// A group's walk over the tokens from `begin` to `end`. In each batch a thread loads the logits of its TOKEN for each `i`.
 #define FOR_EACH_BATCH(begin, end) \
-    GRAL_NO_UNROLL for (u32 first = (begin) + gral_thread(); first < (end); first += SAMPLE_ITEMS * gral_group_size())
-#define TOKEN (first + i * gral_group_size())
+    GRAL_NO_UNROLL for (u32 batch = (begin); batch < (end); batch += SAMPLE_ITEMS * gral_group_size())
+#define LOAD_BATCH(logits, end) load_logits(logits, x, op, batch + 4 * gral_thread(), 4 * gral_group_size(), end)
+#define TOKEN (batch + 4 * (gral_thread() + i / 4 * gral_group_size()) + i % 4)

@@ -15,6 +15,8 @@ const LONGEST_PART: usize = 4 * BATCH;
 const GROUPS_TO_FILL: usize = 8;
 /// A shortlist has room for one token in this many.
 const LISTED_ONE_IN: usize = 8;
+/// With this many threads' peaks for each token of a `top_k`, few of those tokens share a thread.
+const PEAKS_FOR_EACH_KEPT: usize = 8;
 /// A group for short rows, which is a whole warp on every card.
 const SMALL_GROUP: u32 = 64;
 
@@ -61,9 +63,15 @@ impl Planned for SampleOp {
         let part_len = part_len.max(vocabulary.div_ceil(SAMPLE_DIGITS)).next_multiple_of(BATCH);
         let (count, capacity) = (vocabulary.div_ceil(part_len), if lists { vocabulary / LISTED_ONE_IN } else { 0 });
         let unit = (1u64 << (63 - vocabulary.next_power_of_two().ilog2())) as f32;
+        // The kernels that share peaks must share out a part alike.
+        let group = if vocabulary <= BATCH / 4 && rows > GROUP as usize { SMALL_GROUP } else { GROUP };
+        let group =
+            queue.group(shortlist::COUNT_BINS, queue.group(shortlist::MAKE_SHORTLIST, queue.group(survey, group)?)?)?;
+        let most_by_peaks = vocabulary / (part_len / group as usize) / PEAKS_FOR_EACH_KEPT;
+        let has_quads = stride.is_multiple_of(4) && queue.card.is_aligned(logits.memory, 4 * logits.dtype.size());
         let op = params! { Sample {
             rows, stride, parts: count, vocabulary: vocabulary as u32, part_len: part_len as u32, capacity: capacity as u32,
-            unit, dtype: logits.dtype, index_size: y.dtype.size() as u32,
+            unit, dtype: logits.dtype, index_size: y.dtype.size() as u32, has_quads, most_by_peaks: most_by_peaks as u32,
         } };
 
         let room = |bytes: usize| queue.call.scratch(rows * bytes);
@@ -71,23 +79,22 @@ impl Planned for SampleOp {
         let (parts, settings) = (room(count * size_of::<Part>())?, room(size_of::<Settings>())?);
         let (shortlists, bins) = (room(size_of::<Shortlist>())?, room_if(counts, SAMPLE_BINS * size_of::<u32>())?);
         let (candidates, fault) = (room_if(lists, capacity * size_of::<Candidate>())?, queue.call.fault());
-        let group = if vocabulary <= BATCH / 4 && rows > GROUP as usize { SMALL_GROUP } else { GROUP };
+        let peaks = room_if(counts, count * group as usize * size_of::<f32>())?;
         // SAFETY: the parameters describe the op's tensors and this scratch memory, of which each launch writes all that
         // the later ones read.
         unsafe {
             let args = params! { SurveyArgs {
-                parts, settings, shortlists, bins, logits, uniform, temperature, top_k, top_p, min_p, op, sources,
+                parts, settings, shortlists, bins, peaks, logits, uniform, temperature, top_k, top_p, min_p, op, sources,
             } };
-            queue.launch_flat(survey, rows * count, queue.group(survey, group)?, &args)?;
+            queue.launch_flat(survey, rows * count, group, &args)?;
             if counts {
-                let (kernel, args) =
-                    (shortlist::COUNT_BINS, params! { CountBinsArgs { bins, parts, settings, logits, op } });
-                queue.launch_flat(kernel, rows * count, queue.group(kernel, group)?, &args)?;
+                let args = params! { CountBinsArgs { bins, parts, settings, peaks, logits, op } };
+                queue.launch_flat(shortlist::COUNT_BINS, rows * count, group, &args)?;
             }
             if lists {
-                let kernel = shortlist::MAKE_SHORTLIST;
-                let args = params! { MakeShortlistArgs { candidates, shortlists, parts, bins, settings, logits, op } };
-                queue.launch_flat(kernel, rows * count, queue.group(kernel, group)?, &args)?;
+                let args =
+                    params! { MakeShortlistArgs { candidates, shortlists, parts, bins, settings, peaks, logits, op } };
+                queue.launch_flat(shortlist::MAKE_SHORTLIST, rows * count, group, &args)?;
             }
             let args = params! { DrawArgs { y, fault, candidates, shortlists, parts, settings, logits, op } };
             queue.launch_flat(shortlist::DRAW, rows, queue.group(shortlist::DRAW, group)?, &args)

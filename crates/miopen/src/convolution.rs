@@ -32,6 +32,7 @@ pub struct Convolution {
     dilations: [usize; 2],
     transposed: Option<Transposed>,
     pub(crate) any_algorithm: bool,
+    pub(crate) naive: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,7 +60,19 @@ impl Convolution {
     /// An image `x` of `[n, c, h, w]` under filters `w` of `[k, c / groups, r, s]`, which sets the number of groups.
     pub fn new(pass: Pass, float: FloatType, layout: Layout, x: [usize; 4], w: [usize; 4]) -> Self {
         let (pads, strides, dilations) = ([0; 2], [1; 2], [1; 2]);
-        Self { pass, float, layout, x, w, pads, strides, dilations, transposed: None, any_algorithm: false }
+        Self {
+            pass,
+            float,
+            layout,
+            x,
+            w,
+            pads,
+            strides,
+            dilations,
+            transposed: None,
+            any_algorithm: false,
+            naive: true,
+        }
     }
 
     /// Sets the zeros on each side, as `[height, width]`.
@@ -87,6 +100,12 @@ impl Convolution {
     /// beyond its window.
     pub fn any_algorithm(self, any_algorithm: bool) -> Self {
         Self { any_algorithm, ..self }
+    }
+
+    /// Whether a plan may be of MIOpen's naive kernel, as by default. That serves every convolution, hundreds of times
+    /// more slowly than the others, and is the only deterministic one for NHWC.
+    pub fn naive(self, naive: bool) -> Self {
+        Self { naive, ..self }
     }
 
     /// The shape of y, or why the convolution is not valid.

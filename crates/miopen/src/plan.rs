@@ -8,6 +8,8 @@ use crate::sys::{miopenConvAlgorithm_t, miopenConvSolution_t, miopenHandle_t};
 use crate::{Convolution, Error, ErrorKind, Handle, Pass, Result};
 
 const MAX_WORKSPACE_BYTES: usize = 1 << 30;
+/// `ConvDirectNaiveConv` of each pass. MIOpen keeps the numbers of its solvers from release to release.
+const NAIVE_SOLVERS: [u64; 3] = [85, 86, 87];
 /// More than MIOpen has for any one convolution.
 pub(crate) const MAX_SOLUTIONS: usize = 64;
 
@@ -78,7 +80,9 @@ impl Handle {
                 Algorithm::from_raw(solution.algorithm),
                 Algorithm::Gemm | Algorithm::Direct | Algorithm::ImplicitGemm
             );
-            (exact || convolution.any_algorithm) && solution.workspace_size <= MAX_WORKSPACE_BYTES
+            (exact || convolution.any_algorithm)
+                && (convolution.naive || !NAIVE_SOLVERS.contains(&solution.solution_id))
+                && solution.workspace_size <= MAX_WORKSPACE_BYTES
         };
         let solution = self.enter(|handle| {
             let lacks =

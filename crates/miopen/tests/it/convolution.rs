@@ -7,7 +7,13 @@ use crate::log::Log;
 use crate::{handle, zeros};
 
 pub fn tests() -> Vec<Test> {
-    tests![each_pass_gets_its_tensors, a_transposed_convolution, find_has_memory_of_its_own, a_borrowed_handle]
+    tests![
+        each_pass_gets_its_tensors,
+        a_transposed_convolution,
+        find_has_memory_of_its_own,
+        a_borrowed_handle,
+        the_naive_kernel_can_be_refused
+    ]
 }
 
 const X: [usize; 4] = [2, 6, 9, 10];
@@ -61,6 +67,17 @@ fn each_pass_gets_its_tensors() -> Outcome {
 }
 
 #[track_caller]
+fn the_naive_kernel_can_be_refused() -> Outcome {
+    let mut handle = handle()?;
+    for pass in [Pass::Forward, Pass::BackwardData, Pass::BackwardFilter] {
+        let channels_last = grouped(pass, FloatType::F16, Layout::Nhwc);
+        handle.plan(&channels_last)?;
+        assert_eq!(handle.plan(&channels_last.naive(false)).unwrap_err().kind(), ErrorKind::Unsupported, "{pass:?}");
+    }
+    handle.plan(&Convolution::new(Pass::Forward, FloatType::F32, Layout::Nchw, X, [4, 6, 1, 1]).naive(false))?;
+    Ok(())
+}
+
 fn assert_attributes(log: &Log, deterministic: &str) {
     use sys::miopenConvolutionAttrib_t as Attribute;
     let calls = log.calls("miopenSetConvolutionAttribute");

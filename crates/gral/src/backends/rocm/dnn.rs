@@ -32,6 +32,7 @@ fn describe(op: &Op, staging: &Staging) -> Option<Convolution> {
             .pads(window.pads)
             .strides(window.strides)
             .dilations(window.dilations)
+            .naive(false)
             .any_algorithm(staging.options.search),
     )
 }

@@ -85,7 +85,7 @@ fn taps(job: &Job, image: &[usize], window: &[usize], output: &[usize]) -> Solve
 fn products(job: &Job, keys: [&str; 3], mut visit: impl FnMut(usize, usize, usize)) -> Solved {
     let (x, w, y) = (job.shape(keys[0])?, job.shape(keys[1])?, job.shape(keys[2])?);
     let taps = taps(job, &x[2..], &w[2..], &y[2..])?;
-    let filters_per_group = w[0] / job.params.get::<usize>("groups")?;
+    let filters_per_group = w[0] * w[1] / x[1].max(1);
     for plane in 0..y[0] * y[1] {
         let (image, filter) = (plane / y[1], plane % y[1]);
         for channel in 0..w[1] {
@@ -221,6 +221,7 @@ fn fused(mut spec: Spec, parts: usize) -> Spec {
 fn cases(specs: &mut Vec<Spec>) {
     convolutions(specs);
     fusions(specs);
+    depthwise(specs);
     // Infinities and NaN pass through every op, type and layout, with or without anything folded in.
     for (turn, dtype) in FLOATS.into_iter().enumerate() {
         for (layout, value) in
@@ -281,6 +282,27 @@ fn convolutions(specs: &mut Vec<Spec>) {
     );
     specs.extend(conv(F32, [1, 4, 4, 4], [3, 2, 1, 1], PLAIN).map(|spec| spec.refused("uneven_groups")));
     specs.extend(small(F32).map(|spec| spec.param("strides", [0, 1]).refused("a_stride_of_zero")));
+}
+
+/// Strips and runs that are whole or cut short, along either axis, with channels in quads or not.
+fn depthwise(specs: &mut Vec<Spec>) {
+    let shapes = [
+        ([2, 8, 10, 19], [7, 7], [[3, 3], [1, 1], [1, 1]]),
+        ([2, 6, 21, 18], [3, 3], HALVING),
+        ([1, 4, 1, 45], [1, 31], [[0, 15], [1, 1], [1, 1]]),
+        ([1, 12, 20, 7], [5, 2], [[4, 0], [2, 3], [3, 1]]),
+        ([3, 5, 2, 40], [2, 19], [[1, 3], [4, 2], [1, 1]]),
+    ];
+    for (turn, (x, [height, width], steps)) in shapes.into_iter().enumerate() {
+        for (step, layout) in IMAGES.into_iter().enumerate() {
+            let [forward, data, filter] = conv(nth(&FLOATS, turn + step), x, [x[1], 1, height, width], steps);
+            let forward = fused(forward, nth(&[7, 0, 1, 2], turn + step));
+            let filter = if turn == 1 { filter.holding("x", Data::Sprinkled(999, f64::INFINITY)) } else { filter };
+            specs.extend([forward, data, filter].map(|spec| spec.lay_all(layout).ranged()));
+        }
+    }
+    let [forward, ..] = conv(F16, [2, 8, 5, 9], [8, 1, 3, 3], SAME);
+    specs.push(fused(forward, 7).in_place("y", "residual").lay_all(Layout::Nhwc).replayed());
 }
 
 fn fusions(specs: &mut Vec<Spec>) {

@@ -46,10 +46,6 @@ impl<'a> Problem<'a> {
             Op::ConvBackwardFilter(_) => Pass::BackwardFilter,
             _ => Pass::Forward,
         };
-        // cuDNN 9.14 adds up a 16-bit depthwise filter's gradient in 16 bits, tile by tile, and no note says so.
-        if pass == Pass::BackwardFilter && options.groups > 1 && w[1] == 1 && staging.output.dtype.size() == 2 {
-            return None;
-        }
         let layout = if staging.channels_last { Layout::Nhwc } else { Layout::Nchw };
         let mut whole = Convolution::new(pass, float_type(staging.output.dtype)?, layout, x, w)
             .pads(options.window.pads)

@@ -17,7 +17,8 @@ pub(crate) struct Staging {
 }
 
 impl Staging {
-    /// `None` if `op` is no convolution.
+    /// `None` if `op` is no convolution, or is depthwise. gral's own kernels serve those: for some, cuDNN's first engine is
+    /// 30 times slower than its best, and it sums the filter's gradient in 16 bits, with no note that says so.
     pub fn new(op: &Op) -> Option<Self> {
         let (options, [x, w, y], inputs, output) = match op {
             Op::Conv(op) => (op.convolution, [op.x, op.w, op.y], [op.x, op.w], op.y),
@@ -25,6 +26,9 @@ impl Staging {
             Op::ConvBackwardFilter(op) => (op.convolution, [op.x, op.dw, op.dy], [op.x, op.dy], op.dw),
             _ => return None,
         };
+        if options.groups > 1 && w.shape()[1] == 1 && std::env::var_os("GRAL_CUDNN_DEPTHWISE").is_none() {
+            return None;
+        }
         // The library gets one layout for all three: that of the first which is not both.
         let decided = [y, x, w].into_iter().find(|tensor| tensor.is_contiguous() != tensor.is_channels_last());
         let channels_last = decided.is_some_and(|tensor| tensor.is_channels_last());

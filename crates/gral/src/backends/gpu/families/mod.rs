@@ -77,7 +77,7 @@ pub(super) fn dispatch<V: Visitor>(op: &Op, visitor: V) -> Option<V::Output> {
         Op::QuantizeFp8(op) => visitor.visit(op),
         Op::Conv(op) => visitor.visit(op),
         Op::ConvBackwardData(op) => visitor.visit(op),
-        Op::ConvBackwardFilter(op) => visitor.visit(&conv::backward_filter(op)),
+        Op::ConvBackwardFilter(op) => visitor.visit(op),
         Op::BatchNorm(op) => visitor.visit(op),
         Op::BatchNormTraining(op) => visitor.visit(op),
         Op::BatchNormBackward(op) => visitor.visit(op),

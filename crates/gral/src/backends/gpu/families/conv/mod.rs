@@ -1,11 +1,13 @@
-//! The three convolutions, each as an [`ImplicitGemm`] whose batches are the groups.
+//! The three convolutions, each as an [`ImplicitGemm`] whose batches are the groups, unless it is [`depthwise`].
 
 pub(crate) mod conv_epilogue;
+mod depthwise;
 pub(crate) mod winograd;
 
-use gral_kernels::Entry;
 use gral_kernels::families::conv::winograd::WINOGRAD_INPUT;
+use gral_kernels::families::conv::{DepthwiseArgs, DepthwiseFilterArgs};
 use gral_kernels::families::gemm::Place;
+use gral_kernels::{Entry, Kernel};
 
 use self::conv_epilogue::residual_like_output;
 use super::gemm::Ending;
@@ -46,14 +48,18 @@ fn forward(op: &ConvOp, addend: Option<Tensor>) -> ImplicitGemm {
     }
 }
 
-pub(crate) enum ConvRoute {
-    Winograd,
+/// The route of any of the three, where `A` is what the depthwise kernel takes.
+pub(crate) enum Direct<A> {
+    Depthwise(Kernel<A>),
     Gemm(GemmRoute),
 }
 
-impl Route for ConvRoute {
+impl<A> Route for Direct<A> {
     fn kernel(&self) -> Entry {
-        if let Self::Gemm(route) = self { route.kernel() } else { WINOGRAD_INPUT.entry }
+        match self {
+            Self::Depthwise(kernel) => kernel.entry,
+            Self::Gemm(route) => route.kernel(),
+        }
     }
 
     fn group(&self) -> u32 {
@@ -61,25 +67,49 @@ impl Route for ConvRoute {
     }
 }
 
+pub(crate) enum ConvRoute {
+    Winograd,
+    Direct(Direct<DepthwiseArgs>),
+}
+
+impl Route for ConvRoute {
+    fn kernel(&self) -> Entry {
+        if let Self::Direct(route) = self { route.kernel() } else { WINOGRAD_INPUT.entry }
+    }
+
+    fn group(&self) -> u32 {
+        if let Self::Direct(route) = self { route.group() } else { 1 }
+    }
+}
+
 impl Planned for ConvOp {
     type Route = ConvRoute;
 
     fn choose(&self, card: &Card) -> ConvRoute {
-        if winograd::pays(self) { ConvRoute::Winograd } else { ConvRoute::Gemm(forward(self, None).choose(card)) }
+        if winograd::pays(self) {
+            return ConvRoute::Winograd;
+        }
+        let implicit = || Direct::Gemm(forward(self, None).choose(card));
+        ConvRoute::Direct(depthwise::kernel(&self.convolution, &self.w).map_or_else(implicit, Direct::Depthwise))
     }
 
     unsafe fn launch(&self, route: &ConvRoute, queue: &Queue<'_>) -> Result<()> {
         // SAFETY: passed on to the caller. The digits are the tensors' own axes, and `image` keeps the taps on `x`.
         unsafe {
-            let ConvRoute::Gemm(route) = route else { return winograd::forward(queue, self).map(drop) };
-            let addend = residual_like_output(queue.call, self)?.map(|memory| Tensor { memory, ..self.y });
-            forward(self, addend).launch(route, queue)
+            match route {
+                ConvRoute::Winograd => winograd::forward(queue, self).map(drop),
+                ConvRoute::Direct(Direct::Depthwise(kernel)) => depthwise::forward(queue, *kernel, self),
+                ConvRoute::Direct(Direct::Gemm(route)) => {
+                    let addend = residual_like_output(queue.call, self)?.map(|memory| Tensor { memory, ..self.y });
+                    forward(self, addend).launch(route, queue)
+                }
+            }
         }
     }
 }
 
 /// Rows are a filter's taps, columns are filters, and the depth is the output pixels.
-pub(super) fn backward_filter(op: &ConvBackwardFilterOp) -> ImplicitGemm {
+fn backward_filter(op: &ConvBackwardFilterOp) -> ImplicitGemm {
     let Convolution { window, groups, .. } = op.convolution;
     let ([images, _, height, width], [_, channels, _, _]) = (op.dy.dims(), op.dw.dims());
     let filters = op.dw.shape()[0] / groups;
@@ -176,18 +206,47 @@ fn backward_data(op: &ConvBackwardDataOp, [top, left]: [usize; 2]) -> ImplicitGe
     }
 }
 
-impl Planned for ConvBackwardDataOp {
-    type Route = GemmRoute;
+/// The first input of each pair of [`Stagger`]s.
+fn corners(op: &ConvBackwardDataOp) -> impl Iterator<Item = [usize; 2]> {
+    let ([height, width], [down, across]) = (op.dx.dims(), op.convolution.window.strides);
+    (0..down.min(height)).flat_map(move |top| (0..across.min(width)).map(move |left| [top, left]))
+}
 
-    fn choose(&self, card: &Card) -> GemmRoute {
-        backward_data(self, [0, 0]).choose(card)
+impl Planned for ConvBackwardDataOp {
+    type Route = Direct<DepthwiseArgs>;
+
+    fn choose(&self, card: &Card) -> Self::Route {
+        let implicit = || Direct::Gemm(backward_data(self, [0, 0]).choose(card));
+        depthwise::kernel(&self.convolution, &self.w).map_or_else(implicit, Direct::Depthwise)
     }
 
-    unsafe fn launch(&self, route: &GemmRoute, queue: &Queue<'_>) -> Result<()> {
-        let ([height, width], [down, across]) = (self.dx.dims(), self.convolution.window.strides);
-        let mut corners = (0..down.min(height)).flat_map(|top| (0..across.min(width)).map(move |left| [top, left]));
+    unsafe fn launch(&self, route: &Self::Route, queue: &Queue<'_>) -> Result<()> {
         // SAFETY: each product's inputs and taps are those of the tensors, and `image` keeps its outputs on `dy`.
-        corners.try_for_each(|corner| unsafe { backward_data(self, corner).launch(route, queue) })
+        unsafe {
+            match route {
+                Direct::Depthwise(kernel) => depthwise::backward_data(queue, *kernel, self),
+                Direct::Gemm(route) => corners(self).try_for_each(|at| backward_data(self, at).launch(route, queue)),
+            }
+        }
+    }
+}
+
+impl Planned for ConvBackwardFilterOp {
+    type Route = Direct<DepthwiseFilterArgs>;
+
+    fn choose(&self, card: &Card) -> Self::Route {
+        let implicit = || Direct::Gemm(backward_filter(self).choose(card));
+        depthwise::filter_kernel(self).map_or_else(implicit, Direct::Depthwise)
+    }
+
+    unsafe fn launch(&self, route: &Self::Route, queue: &Queue<'_>) -> Result<()> {
+        // SAFETY: passed on to the caller. The digits are the tensors' own axes, and `image` keeps the taps on `x`.
+        unsafe {
+            match route {
+                Direct::Depthwise(kernel) => depthwise::backward_filter(queue, *kernel, self),
+                Direct::Gemm(route) => backward_filter(self).launch(route, queue),
+            }
+        }
     }
 }
 

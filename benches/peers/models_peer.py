@@ -234,6 +234,14 @@ def linear(tokens: int, outputs: int, inputs: int, fused: int) -> Peers:
     return {"PyTorch": lambda: Work(partial(randoms, (tokens, inputs), (outputs, inputs), (outputs,)), call)}
 
 
+def linear_gradient(tokens: int, outputs: int, inputs: int, of_weights: int) -> Peers:
+    def call(dy: Tensor, other: Tensor) -> Tensor:
+        return (dy.t() if of_weights else dy) @ other
+
+    shapes = (tokens, outputs), (tokens if of_weights else outputs, inputs)
+    return {"PyTorch": lambda: Work(partial(randoms, *shapes), call)}
+
+
 def fp8(tokens: int, outputs: int, inputs: int) -> Peers:
     def tensors() -> list[Tensor]:
         sides = [side.to(torch.float8_e4m3fn) for side in randoms((tokens, inputs), (outputs, inputs))]
@@ -253,6 +261,24 @@ def conv(batch: int, channels: int, side: int, filters: int, window: int, stride
 
     call = partial(F.conv2d, stride=stride, padding=window // 2 if stride == 1 else 0, groups=groups)
     return {"PyTorch": lambda: Work(inputs, call)}
+
+
+def conv_layer(*sizes: int) -> Peers:
+    batch, channels, height, width, filters, side, pad, stride, groups, channels_last, gradient = sizes
+    window, pads, strides = ([flat if height == 1 else n, n] for n, flat in ((side, 1), (pad, 0), (stride, 1)))
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    forward = partial(F.conv2d, stride=strides, padding=pads, groups=groups)
+
+    def inputs() -> list[Tensor]:
+        tensors = randoms((batch, channels, height, width), (filters, channels // groups, *window), dtype=torch.float16)
+        x, w = (tensor.contiguous(memory_format=layout) for tensor in tensors)
+        return [forward(x, w), x, w] if gradient else [x, w]
+
+    def backward(dy: Tensor, x: Tensor, w: Tensor) -> Any:
+        wanted = [gradient == 1, gradient == 2, False]
+        return torch.ops.aten.convolution_backward(dy, x, w, None, strides, pads, [1, 1], False, [0, 0], groups, wanted)
+
+    return {"PyTorch": lambda: Work(inputs, backward if gradient else forward)}
 
 
 def embedding_backward(tokens: int, vocabulary: int, width: int) -> Peers:
@@ -352,8 +378,10 @@ KINDS: dict[str, Callable[..., Peers]] = {
     "quantized": quantized,
     "experts": experts,
     "linear": linear,
+    "linear_gradient": linear_gradient,
     "fp8": fp8,
     "conv": conv,
+    "conv_layer": conv_layer,
     "embedding_backward": embedding_backward,
     "mixed_norm": mixed_norm,
     "norm_backward": norm_backward,

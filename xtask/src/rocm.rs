@@ -16,6 +16,8 @@ use crate::{output, run};
 pub const RELEASE: &str = "7.2.4";
 
 const PACKAGES: [&str; 3] = ["libamdhip64-dev", "librocblas-dev", "libmiopen-dev"];
+/// Only their headers are fetched: the library has 257 MB of kernels.
+const HIPBLASLT: [&str; 2] = ["libhipblaslt-dev", "libhipblas-common-dev"];
 const SUITES: [&str; 2] = ["experimental", "sid"];
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 /// MIOpen's tuning tables: a gigabyte that only a real GPU has a use for.
@@ -23,15 +25,23 @@ const UNUSED_PACKAGE: &str = "libmiopen-tests-data";
 
 /// The folder of the headers, and the release that they are of.
 pub fn headers() -> Result<(PathBuf, String)> {
-    let folder = cached(&format!("rocm-{RELEASE}-headers"), |folder| unpack(folder, &["download"]))?;
+    let folder = cached(&format!("rocm-{RELEASE}-headers"), |folder| unpack(folder, &["download"], &PACKAGES))?;
     Ok((folder.join("usr/include"), fs::read_to_string(folder.join("release"))?))
+}
+
+/// The folder of hipBLASLt's headers, which need [the others](headers).
+pub fn hipblaslt_headers() -> Result<PathBuf> {
+    let folder = cached(&format!("hipblaslt-{RELEASE}-headers"), |folder| unpack(folder, &["download"], &HIPBLASLT))?;
+    Ok(folder.join("usr/include"))
 }
 
 /// The folder of ROCm 7's libraries, with all that they depend on: 1.2 GB.
 ///
 /// They need a newer C library than most machines have, so a program opens them only [`under_loader`].
 pub fn libraries() -> Result<PathBuf> {
-    let folder = cached("rocm-7", |folder| unpack(folder, &["install", "--download-only", "--no-install-recommends"]))?;
+    let folder = cached("rocm-7", |folder| {
+        unpack(folder, &["install", "--download-only", "--no-install-recommends"], &PACKAGES)
+    })?;
     Ok(folder.join("usr/lib/x86_64-linux-gnu"))
 }
 
@@ -47,12 +57,12 @@ pub fn older_libraries() -> Result<PathBuf> {
     Ok(conda("rocm-6", &["hip-runtime-amd=6.3.3", "rocm-device-libs"])?.join("lib"))
 }
 
-/// Has apt-get fetch [`PACKAGES`] by `action`, and unpacks into `folder` all that arrives.
-fn unpack(folder: &Path, action: &[&str]) -> Result<()> {
+/// Has apt-get fetch `packages` by `action`, and unpacks into `folder` all that arrives.
+fn unpack(folder: &Path, action: &[&str], packages: &[&str]) -> Result<()> {
     let apt = Apt::new(folder.join("apt"))?;
     let (suite, release) = choose(&output(apt.command("apt-cache").args(["madison", PACKAGES[0]]))?)?;
     eprintln!("fetching ROCm {release} from Debian {suite}");
-    output(apt.command("apt-get").args(["--yes", "--target-release", suite]).args(action).args(PACKAGES))?;
+    output(apt.command("apt-get").args(["--yes", "--target-release", suite]).args(action).args(packages))?;
     for entry in apt.archives().read_dir()? {
         let name = entry?.file_name().to_string_lossy().into_owned();
         if name.ends_with(".deb") && !name.starts_with(UNUSED_PACKAGE) {

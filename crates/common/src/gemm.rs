@@ -101,6 +101,14 @@ impl Gemm {
         Self { tf32, ..self }
     }
 
+    pub(crate) fn columns(&self) -> usize {
+        self.n
+    }
+
+    pub(crate) fn has_row_major_output(&self) -> bool {
+        !self.layouts[2].column_major
+    }
+
     fn shapes(&self) -> [[usize; 2]; 3] {
         [[self.m, self.k], [self.k, self.n], [self.m, self.n]]
     }

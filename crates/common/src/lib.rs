@@ -18,8 +18,11 @@ mod copy;
 mod error;
 mod float;
 pub mod gemm;
+pub mod lt;
 mod strings;
 
+#[doc(hidden)]
+pub use bytemuck::Pod;
 pub use error::{Error, ErrorKind, Result, text};
 pub use float::{Float, FloatType};
 pub use half::{bf16, f16};

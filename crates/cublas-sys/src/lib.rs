@@ -11,6 +11,7 @@
 //! ```
 
 mod generated;
+pub mod lt;
 
 pub use generated::*;
 pub use gral_loader::Error as LoadError;
@@ -22,4 +23,7 @@ pub static LIBRARY: Library = Library::new("cuBLAS", "GRAL_LIBCUBLAS")
     .windows(&["cublas64_13.dll", "cublas64_12.dll"])
     .sdk(Sdk::CUDA)
     .preferring("cublasCreate_v2", gral_cuda_sys::compatibility::driver_runs_named)
-    .wheels(&["nvidia/cu13/lib", "nvidia/cublas/lib", "nvidia/cu13/bin/x86_64", "nvidia/cublas/bin", "torch/lib"]);
+    .wheels(WHEEL_FOLDERS);
+
+const WHEEL_FOLDERS: &[&str] =
+    &["nvidia/cu13/lib", "nvidia/cublas/lib", "nvidia/cu13/bin/x86_64", "nvidia/cublas/bin", "torch/lib"];

@@ -1,7 +1,8 @@
 //! A safe interface to the matrix products of cuBLAS 12 and 13. It builds with no toolkit.
 //!
 //! Matrices are row-major unless their [`Layout`] says otherwise. Sums are in f32 throughout, the same call gives the
-//! same bits, and f32 products are TF32 only on request.
+//! same bits, and f32 products are TF32 only on request. [`LtHandle`] has cuBLASLt's products, with a bias and
+//! GELU or of FP8.
 //!
 //! ```no_run
 //! use gral_cublas::{Gemm, Handle};
@@ -18,9 +19,11 @@
 mod error;
 mod gemm;
 mod handle;
+mod lt;
 
 pub use gral_common::gemm::{Gemm, Layout, RawMatrix};
 pub use gral_cublas_sys as sys;
 pub use gral_cuda as cuda;
 pub use gral_cuda::{Error, ErrorKind, Result};
 pub use handle::{Handle, version};
+pub use lt::{Epilogue, Factors, LtHandle};

@@ -11,6 +11,7 @@
 //! ```
 
 mod generated;
+pub mod lt;
 
 pub use generated::*;
 pub use gral_loader::Error as LoadError;
@@ -21,4 +22,6 @@ pub static LIBRARY: Library = Library::new("rocBLAS", "GRAL_LIBROCBLAS")
     .linux(&["librocblas.so.5", "librocblas.so.4", "librocblas.so"])
     .windows(&["rocblas.dll"])
     .sdk(Sdk::ROCM)
-    .wheels(&["_rocm_sdk_libraries*/lib", "_rocm_sdk_libraries*/bin", "torch/lib"]);
+    .wheels(WHEEL_FOLDERS);
+
+const WHEEL_FOLDERS: &[&str] = &["_rocm_sdk_libraries*/lib", "_rocm_sdk_libraries*/bin", "torch/lib"];

@@ -1,7 +1,8 @@
 //! A safe interface to the matrix products of rocBLAS, of ROCm 6 and 7. It builds with no SDK.
 //!
 //! Matrices are row-major unless their [`Layout`] says otherwise. Sums are in f32 throughout, the same call gives the
-//! same bits, and f32 products are TF32 only on request.
+//! same bits, and f32 products are TF32 only on request. [`LtHandle`] has hipBLASLt's products, with a bias and
+//! GELU or of FP8.
 //!
 //! ```no_run
 //! use gral_rocblas::{Gemm, Handle};
@@ -18,6 +19,7 @@
 mod error;
 mod gemm;
 mod handle;
+mod lt;
 mod support;
 
 pub use gral_common::gemm::{Gemm, Layout, RawMatrix};
@@ -25,4 +27,5 @@ pub use gral_hip as hip;
 pub use gral_hip::{Error, ErrorKind, Result};
 pub use gral_rocblas_sys as sys;
 pub use handle::{Handle, version};
+pub use lt::{Epilogue, Factors, LtHandle};
 pub use support::check_support;

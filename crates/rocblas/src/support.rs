@@ -11,6 +11,7 @@ use gral_hip::Device;
 use crate::{Error, ErrorKind, Result, sys};
 
 const FOLDER_VARIABLE: &str = "ROCBLAS_TENSILE_LIBPATH";
+const LT_FOLDER_VARIABLE: &str = "HIPBLASLT_TENSILE_LIBPATH";
 /// From the library's own folder. rocBLAS takes the first of these that exists, and otherwise its usual one.
 const OTHER_FOLDERS: [&str; 4] = ["../../Tensile/library", "library", "../rocblas/library", "../Tensile/library"];
 
@@ -31,6 +32,19 @@ pub fn check_support(device: Device) -> Result<()> {
     let advice = format!("install its package for that architecture, or set {FOLDER_VARIABLE}");
     let message = format!("rocBLAS has no kernels for {architecture} in {}: {advice}", folder.display());
     Err(Error::new(ErrorKind::Unsupported, message))
+}
+
+/// Likewise for hipBLASLt, which would complain on standard error at each product.
+pub(crate) fn check_lt_support(architecture: &str) -> Result<()> {
+    gral_hip::check_same_runtime(&sys::lt::LIBRARY)?;
+    let file = sys::lt::LIBRARY.load()?.file_of("hipblasLtCreate").unwrap_or_default();
+    let usual = || file.parent().unwrap_or(&file).join("hipblaslt/library");
+    let folder = std::env::var_os(LT_FOLDER_VARIABLE).map_or_else(usual, PathBuf::from);
+    if has_kernels(&folder, architecture) {
+        return Ok(());
+    }
+    let place = format!("{}, or the folder that {LT_FOLDER_VARIABLE} names", folder.display());
+    Err(Error::new(ErrorKind::Unsupported, format!("hipBLASLt has no kernels for {architecture} in {place}")))
 }
 
 /// Where a rocBLAS that lies in `home` looks. Debian's has a version in the path: its soname's, or all of it.

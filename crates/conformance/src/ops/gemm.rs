@@ -186,6 +186,7 @@ fn cases(specs: &mut Vec<Spec>) {
     vectors(specs);
     epilogues(specs);
     fp8_products(specs);
+    tiles(specs);
     // With an alpha of 0 the factors are not read, so their NaNs and infinities do not reach the result.
     for types @ [dtype, output] in TYPES {
         for (spec, key) in [(gemm(types, &[2], [9, 16, 24]), "c"), (gemv([dtype, dtype, output], 9, 24), "y")] {
@@ -308,6 +309,23 @@ fn fp8_products(specs: &mut Vec<Spec>) {
         plain.clone().output("c", F8E4M3, &[16, 32]).refused("an_fp8_output"),
         plain.input("a", BF16, &[16, 48], NORMAL).input("b", BF16, &[48, 32], NORMAL).refused("scaled_floats"),
     ]);
+}
+
+/// Products of several tensor-core tiles, whose edges hang over, with the depth whole or split.
+fn tiles(specs: &mut Vec<Spec>) {
+    let halves = &TYPES[1..];
+    for turn in 0..4 {
+        let of = |step, batch, sizes, layout| transposing(gemm(nth(halves, turn + step), batch, sizes), layout);
+        specs.extend([
+            of(0, &[], [200, 264, 136], turn).replayed(),
+            blending(of(1, &[], [72, 136, 1032], turn), "c"),
+            biased(of(2, &[2], [131, 141, 75], turn), "c", F32),
+        ]);
+    }
+    let shared = gemm([BF16; 2], &[2, 2], [24, 136, 72]).input("b", BF16, &[2, 1, 72, 136], NORMAL).tag("shared_b");
+    let odd_pairs = transposing(gemm([BF16; 2], &[], [2100, 264, 8]), 1);
+    specs.extend([shared.clone(), shared.lay(&["b"], Layout::Offset(1)), odd_pairs]);
+    specs.push(transposing(fp8(BF16, &[], [24, 144, 1040], [true; 2]), 1).ranged());
 }
 
 fn batches(specs: &mut Vec<Spec>) {

@@ -34,6 +34,10 @@ const LINEAR: &[(&str, [usize; 4])] = &[
     ("linear_odd_head", [8192, 50257, 768, 0]),
 ];
 
+/// Tokens, outputs, inputs, and then 0 for the gradient of the input or 1 for that of the weights: of GPT-2's head.
+const LINEAR_GRADIENT: &[(&str, [usize; 4])] =
+    &[("linear_odd_input_gradient", [8192, 50257, 768, 0]), ("linear_odd_weight_gradient", [8192, 50257, 768, 1])];
+
 /// Tokens, outputs and inputs, with a scale for each row of both sides: Llama 3 8B's gate and up projections.
 const FP8: &[(&str, [usize; 3])] = &[("fp8_64", [64, 28672, 4096]), ("fp8_4096", [4096, 28672, 4096])];
 
@@ -42,6 +46,24 @@ const CONV: &[(&str, [usize; 7])] = &[
     ("conv_3x3", [64, 128, 56, 128, 3, 1, 1]),
     ("conv_depthwise", [64, 192, 56, 192, 7, 1, 192]),
     ("conv_patches", [64, 3, 224, 768, 16, 16, 1]),
+];
+
+/// Batch, channels, height, width, filters, the window's side, its padding, stride and groups, then 1 for channels last,
+/// and 0 for the convolution, 1 for its input's gradient or 2 for its filter's. An image of height 1 has such a window.
+const LAYERS: &[(&str, [usize; 11])] = &[
+    ("convnext_stem", [64, 3, 224, 224, 96, 4, 0, 4, 1, 1, 0]),
+    ("convnext_halving", [64, 96, 56, 56, 192, 2, 0, 2, 1, 1, 0]),
+    ("convnext_depthwise_planes", [64, 96, 56, 56, 96, 7, 3, 1, 96, 0, 0]),
+    ("convnext_depthwise_small", [64, 384, 14, 14, 384, 7, 3, 1, 384, 1, 0]),
+    ("convnext_input_gradient", [64, 96, 56, 56, 96, 7, 3, 1, 96, 1, 1]),
+    ("convnext_filter_gradient", [64, 96, 56, 56, 96, 7, 3, 1, 96, 1, 2]),
+    ("mobilenet_stem", [64, 3, 224, 224, 32, 3, 1, 2, 1, 1, 0]),
+    ("mobilenet_pointwise", [64, 24, 56, 56, 144, 1, 0, 1, 1, 1, 0]),
+    ("mobilenet_depthwise", [64, 144, 56, 56, 144, 3, 1, 1, 144, 1, 0]),
+    ("mobilenet_depthwise_planes", [64, 144, 56, 56, 144, 3, 1, 1, 144, 0, 0]),
+    ("mobilenet_halving", [64, 96, 112, 112, 96, 3, 1, 2, 96, 1, 0]),
+    ("whisper_stem", [8, 128, 1, 3000, 1280, 3, 1, 1, 1, 0, 0]),
+    ("whisper_halving", [8, 1280, 1, 3000, 1280, 3, 1, 2, 1, 0, 0]),
 ];
 
 /// Tokens, vocabulary and width, as in training GPT-2.
@@ -92,8 +114,10 @@ pub fn all(shrink: usize) -> Vec<Workload> {
         family("experts", experts::BF16_ROWS, [2, shrink], |sizes| experts::layer("bf16", sizes)),
         family("experts", experts::Q4_ROWS, [2, shrink], |sizes| experts::layer("q4_k", sizes)),
         family("linear", LINEAR, [2, shrink], linear),
+        family("linear_gradient", LINEAR_GRADIENT, [2, shrink], linear_gradient),
         family("fp8", FP8, [2, shrink], fp8),
         family("conv", CONV, [1, shrink], conv),
+        family("conv_layer", LAYERS, [1, shrink], conv_layer),
         family("embedding_backward", EMBEDDING_BACKWARD, [2, shrink], embedding_backward),
         family("mixed_norm", training::NORM, [1, shrink], training::mixed_norm),
         family("norm_backward", training::NORM_BACKWARD, [1, shrink], training::norm_backward),
@@ -127,6 +151,16 @@ fn linear([tokens, outputs, inputs, fused]: [usize; 4]) -> Workload {
     row(spec, Sampling::Windows(axes), &[tokens, outputs, inputs])
 }
 
+fn linear_gradient([tokens, outputs, inputs, of_weights]: [usize; 4]) -> Workload {
+    let (spec, axes) = if of_weights == 1 {
+        let spec = gemm::gemm([BF16; 2], &[], [outputs, inputs, tokens]).param("transpose_a", true);
+        (spec.input("a", BF16, &[tokens, outputs], NORMAL), "a:.m b:.n c:mn")
+    } else {
+        (gemm::gemm([BF16; 2], &[], [tokens, inputs, outputs]), "a:m. b:.n c:mn")
+    };
+    row(spec, Sampling::Windows(axes), &[tokens, outputs, inputs])
+}
+
 fn fp8(sizes @ [_, outputs, inputs]: [usize; 3]) -> Workload {
     let spec = gemm::fp8(BF16, &[], sizes, [true; 2]).param("transpose_b", true);
     let spec = spec.input("b", F8E4M3, &[outputs, inputs], NORMAL).spread(4e-3, 1.0);
@@ -140,6 +174,25 @@ fn conv([batch, channels, side, filters, window, stride, groups]: [usize; 7]) ->
     // Some of the filters are a convolution of their own only where there is one group.
     let axes = if groups == 1 { "x:n... w:k... y:nk.." } else { "x:n... y:n..." };
     row(spec.lay_all(Layout::Nhwc), Sampling::Windows(axes), &factors)
+}
+
+fn conv_layer(
+    [batch, channels, height, width, filters, side, pad, stride, groups, nhwc, pass]: [usize; 11],
+) -> Workload {
+    let pair = |across: usize, flat: usize| [if height == 1 { flat } else { across }, across];
+    let ([down, across], steps) = (pair(side, 1), [pair(pad, 0), pair(stride, 1), [1; 2]]);
+    let w = [filters, channels / groups, down, across];
+    let passes = ops::conv::conv(F16, [batch, channels, height, width], w, steps);
+    let factors = [&passes[0].operand("y").shape[..], &w[1..]].concat();
+    let spec = passes[pass].clone().lay_all(if nhwc == 1 { Layout::Nhwc } else { Layout::Dense });
+    // The reference goes by the filter's shape, so some channels of a depthwise convolution are one of their own.
+    let axes = match (groups, pass) {
+        (1, _) => "x:n... w:k... y:nk..",
+        (_, 0) => "x:nc.. w:c... y:nc..",
+        (_, 1) => "dy:nc.. w:c... dx:nc..",
+        _ => "x:.c.. dy:.c.. dw:c...",
+    };
+    row(spec, Sampling::Windows(axes), &factors)
 }
 
 fn embedding_backward([tokens, vocabulary, width]: [usize; 3]) -> Workload {

@@ -16,3 +16,17 @@ pub const SPEC: Spec = Spec {
             .header_contents("all.h", "#include <cublas_v2.h>"))
     },
 };
+
+pub const LT: Spec = Spec {
+    name: "cublaslt",
+    file: "crates/cublas-sys/src/lt/generated.rs",
+    target: "super::LIBRARY",
+    functions: "
+        cublasLtCreate cublasLtDestroy cublasLtGetVersion cublasLtMatrixLayout(Create|Destroy)
+        cublasLtMatmul(Desc|Preference)(Create|Destroy|SetAttribute) cublasLtMatmulAlgoGetHeuristic cublasLtMatmul",
+    headers: |builder| {
+        Ok(super::include(super::include_cuda_runtime(builder)?, wheels::CUBLAS, "cu13")?
+            .header_contents("all.h", "#include <cublasLt.h>")
+            .allowlist_type("cublasLt(Epilogue|MatmulMatrixScale|ReductionScheme)_t|cublasOperation_t"))
+    },
+};

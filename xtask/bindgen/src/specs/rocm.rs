@@ -1,4 +1,4 @@
-//! HIP, hiprtc, rocBLAS and MIOpen, which share their headers' source.
+//! HIP, hiprtc, rocBLAS, hipBLASLt and MIOpen, which share their headers' source.
 
 use anyhow::Result;
 use bindgen::Builder;
@@ -65,6 +65,22 @@ pub const ROCBLAS: Spec = Spec {
         Ok(include(builder)?
             .header_contents("all.h", "#include <rocblas/rocblas.h>")
             .allowlist_type("rocblas_gemm_flags"))
+    },
+};
+
+pub const HIPBLASLT: Spec = Spec {
+    name: "hipblaslt",
+    file: "crates/rocblas-sys/src/lt/generated.rs",
+    target: "super::LIBRARY",
+    functions: "
+        hipblasLtCreate hipblasLtDestroy hipblasLtGetVersion hipblasLtMatrixLayout(Create|Destroy)
+        hipblasLtMatmul(Desc|Preference)(Create|Destroy|SetAttribute) hipblasLtMatmulAlgoGetHeuristic hipblasLtMatmul",
+    headers: |builder| {
+        Ok(include(builder)?
+            .clang_arg(format!("-I{}", gral_xtask::rocm::hipblaslt_headers()?.display()))
+            .clang_args(["-x", "c++", "-std=c++17"])
+            .header_contents("all.hpp", "#include <hipblaslt/hipblaslt.h>")
+            .allowlist_type("hipblasLt(Epilogue|MatmulMatrixScale)_t|hipblasOperation_t"))
     },
 };
 

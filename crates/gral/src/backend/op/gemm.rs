@@ -22,6 +22,13 @@ impl GemmOp {
         let (a, c) = (self.a.narrow(2, start, len)?, self.c.narrow(2, start, len)?);
         Ok(Self { a, c, scale_a: part_of(self.scale_a, start, len)?, ..*self })
     }
+
+    /// Likewise for columns.
+    #[allow(dead_code, reason = "a build may have no GPU backend")]
+    pub(crate) fn columns(&self, start: usize, len: usize) -> Result<Self> {
+        let (b, c) = (self.b.narrow(3, start, len)?, self.c.narrow(3, start, len)?);
+        Ok(Self { b, c, bias: part_of(self.bias, start, len)?, scale_b: part_of(self.scale_b, start, len)?, ..*self })
+    }
 }
 
 /// Of a vector with a value for each row or column, or one for all.

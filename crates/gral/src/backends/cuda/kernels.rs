@@ -2,12 +2,15 @@
 
 use std::io;
 
-use gral_cuda::Context;
-use gral_cuda::sys::CUfunction_attribute as Attribute;
+use gral_cuda::sys::{
+    CUfunction_attribute as Attribute, CUtensorMapDataType, CUtensorMapL2promotion, CUtensorMapSwizzle,
+};
+use gral_cuda::{Context, Tiling};
+use gral_kernels::shared::TensorMap;
 use parking_lot::Mutex;
 
 use super::stream::VendorStream;
-use crate::backend::Stream;
+use crate::backend::{Stream, Tensor};
 use crate::backends::cuda_like::{own, with_parameters};
 use crate::backends::gpu::{Arg, Function, Launch, Limits, LoadedModule, Loader};
 use crate::{Error, ErrorKind, Result};
@@ -60,13 +63,14 @@ impl LoadedModule for CudaModule {
         let dynamic = self.loader.limits.max_shared_bytes as i32 - fixed;
         function.set_attribute(Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic)?;
         let max_group = function.attribute(Attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)? as u32;
-        let dependent_launch = self.loader.dependent_launch;
-        Ok(Box::new(CudaFunction { function, max_group, dependent_launch, last_residence: Mutex::default() }))
+        let (context, dependent_launch) = (self.loader.context.clone(), self.loader.dependent_launch);
+        Ok(Box::new(CudaFunction { function, context, max_group, dependent_launch, last_residence: Mutex::default() }))
     }
 }
 
 struct CudaFunction {
     function: gral_cuda::Function,
+    context: Context,
     max_group: u32,
     dependent_launch: bool,
     /// The driver's last count of resident clusters, after the group, shared memory and cluster that it was for.
@@ -87,6 +91,24 @@ impl Function for CudaFunction {
         let resident = self.function.resident_clusters(&shape.cluster([launch.cluster, 1, 1]))?;
         *self.last_residence.lock() = Some((key, resident));
         Ok(resident)
+    }
+
+    fn tensor_map(&self, tensor: &Tensor, [lines, elements]: [usize; 2]) -> Result<TensorMap> {
+        let (size, dims, steps) = (tensor.dtype.size(), tensor.dims::<4>(), tensor.steps::<4>());
+        let data_type = match size {
+            1 => CUtensorMapDataType::CU_TENSOR_MAP_DATA_TYPE_UINT8,
+            2 => CUtensorMapDataType::CU_TENSOR_MAP_DATA_TYPE_UINT16,
+            _ => CUtensorMapDataType::CU_TENSOR_MAP_DATA_TYPE_UINT32,
+        };
+        let sizes = [3, 2, 1, 0].map(|axis| if steps[axis] == 0 { 1 } else { dims[axis] as u64 });
+        // The driver checks the stride of an axis of length 1 too.
+        let idle = (dims[3] * size).next_multiple_of(16);
+        let strides = [2, 1, 0].map(|axis| if steps[axis] == 0 { idle } else { steps[axis] * size } as u64);
+        let tiling =
+            Tiling::new(data_type, tensor.memory.address(), &sizes, &strides, &[elements as u32, lines as u32, 1, 1])?
+                .swizzle(CUtensorMapSwizzle::CU_TENSOR_MAP_SWIZZLE_128B)
+                .promotion(CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_256B);
+        Ok(TensorMap { words: self.context.encode_tensor_map(&tiling)?.opaque })
     }
 
     unsafe fn launch(&self, stream: &dyn Stream, launch: &Launch, args: &[Arg<'_>]) -> Result<()> {

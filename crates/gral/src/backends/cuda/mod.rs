@@ -23,8 +23,8 @@ use {gral_cublas as blas_api, gral_cuda as api, gral_cudnn as dnn_api};
 pub(crate) use self::runtime::Vendor;
 
 const NAME: &str = "cuda";
-/// The libraries for products and for convolutions.
-const LIBRARIES: [&str; 2] = ["cuBLAS", "cuDNN"];
+/// The libraries for products, for convolutions, and for products with an epilogue.
+const LIBRARIES: [&str; 3] = ["cuBLAS", "cuDNN", "cuBLASLt"];
 /// cuBLAS and cuDNN work in the workspace that each call is given, which in a graph is the graph's own.
 const HANDLES_HOLD_MEMORY: bool = false;
 const COLLECTIVES: gral_nccl::Library = gral_nccl::Library::Nccl;

@@ -1,24 +1,75 @@
-//! Matrix products through cuBLAS or rocBLAS.
+//! Matrix products through cuBLAS and cuBLASLt, or rocBLAS and hipBLASLt.
 
-use super::blas_api::{Gemm, Layout};
+use super::blas_api::{Epilogue, Factors, Gemm, Layout};
 use super::stream::VendorStream;
-use crate::Result;
 use crate::backend::{Blas, Call, GemmOp, Outcome, Tensor};
 use crate::backends::cuda_like::{float_type, optional};
 use crate::backends::gpu::gemm::finish::around_library;
+use crate::backends::gpu::gemm::{goes_before_libraries, has_tensor_cores_for};
+use crate::{GemmActivation, Result};
 
-// SAFETY: the library touches only the elements of the three matrices, and the workspace.
+// SAFETY: the libraries touch only the elements of the op's tensors, and the workspace.
 unsafe impl Blas for VendorStream {
     unsafe fn gemm(&self, op: &GemmOp, call: &Call<'_>) -> Result<Outcome> {
-        if !op.a.dtype.is_float() || optional(self.queue.open_blas())?.is_none() {
+        let queue = self.shared.kernels.queue(call);
+        if goes_before_libraries(&queue.card, op) {
             return Ok(Outcome::Declined);
         }
         // SAFETY: passed on to the caller, and each plain product is a part of the op.
-        unsafe { around_library(&self.shared.kernels.queue(call), op, &|plain| self.plain_gemm(plain, call)) }
+        unsafe {
+            if op.has_epilogue() && self.fused_gemm(op, call)? == Outcome::Done {
+                return Ok(Outcome::Done);
+            }
+            // A pass of its own for the epilogue costs more than gral's tensor-core kernels lose to the library's.
+            let is_ours = op.a.dtype.is_storage() || op.has_epilogue() && has_tensor_cores_for(&queue.card, op);
+            if is_ours || optional(self.queue.open_blas())?.is_none() {
+                return Ok(Outcome::Declined);
+            }
+            around_library(&queue, op, &|plain| self.plain_gemm(plain, call))
+        }
     }
 }
 
 impl VendorStream {
+    /// All of the op in one kernel of the Lt library, if that has one.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Blas::gemm`].
+    unsafe fn fused_gemm(&self, op: &GemmOp, call: &Call<'_>) -> Result<Outcome> {
+        let ([outer, inner, m, k], [n]) = (op.a.dims(), op.b.dims());
+        let gelu_tanh = op.activation == GemmActivation::GeluTanh;
+        let fits = outer * inner == 1
+            && (gelu_tanh || op.activation == GemmActivation::Identity)
+            && op.bias.is_none_or(|bias| bias.dtype == op.c.dtype);
+        let scales =
+            op.scale_a.zip(op.scale_b).map(|(a, b)| [a, b].map(|scales| (scales.memory.address(), scales.len())));
+        let factors = scales.map(Factors::Fp8).or(float_type(op.a.dtype).map(Factors::Floats));
+        let (true, Some(factors), Some(output), [Some(a), Some(b), Some(c)]) =
+            (fits, factors, float_type(op.c.dtype), [op.a, op.b, op.c].map(|matrix| layout(&matrix, 1)))
+        else {
+            return Ok(Outcome::Declined);
+        };
+        if optional(self.queue.open_lt())?.is_none() {
+            return Ok(Outcome::Declined);
+        }
+        let gemm = Gemm::new(m, n, k).layouts(a, b, c).alpha(op.alpha).beta(op.beta).tf32(op.tf32);
+        let epilogue = Epilogue::default().bias(op.bias.map(|bias| bias.memory.address())).gelu_tanh(gelu_tanh);
+        let (addresses, bytes) =
+            ([op.a, op.b, op.c].map(|matrix| matrix.memory.address()), self.shared.blas_workspace_bytes);
+        let workspace = Some((call.workspace(bytes)?.address(), bytes));
+        // SAFETY: the caller vouches for the tensors, and the workspace is this op's own.
+        let queued = self
+            .queue
+            .lt
+            .with(self.raw(), |lt| unsafe { lt.gemm_raw(&gemm, addresses, factors, output, epilogue, workspace) });
+        if optional(queued)?.is_none() {
+            return Ok(Outcome::Declined);
+        }
+        call.note_route(super::LIBRARIES[2]);
+        Ok(Outcome::Done)
+    }
+
     /// # Safety
     ///
     /// As for [`Blas::gemm`], and the op has no epilogue.

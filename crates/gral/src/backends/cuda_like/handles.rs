@@ -11,6 +11,7 @@ use crate::backends::cuda_like::is_lacking;
 pub(super) struct Queue {
     pub stream: api::Stream,
     pub blas: Lazy<blas_api::Handle>,
+    pub lt: Lazy<blas_api::LtHandle>,
     pub dnn: Lazy<dnn_api::Handle>,
     /// The end of the last launch by [`launch_in_turn`](Self::launch_in_turn).
     last_graph: Mutex<Option<api::Event>>,
@@ -19,11 +20,15 @@ pub(super) struct Queue {
 impl Queue {
     pub fn new(stream: api::Stream) -> Arc<Self> {
         let (blas, dnn) = (Lazy::new(blas_api::Handle::new), Lazy::new(dnn_api::Handle::new));
-        Arc::new(Self { stream, blas, dnn, last_graph: Mutex::default() })
+        Arc::new(Self { stream, blas, lt: Lazy::new(blas_api::LtHandle::new), dnn, last_graph: Mutex::default() })
     }
 
     pub fn open_blas(&self) -> api::Result<()> {
         self.blas.with(&self.stream, |_| Ok(()))
+    }
+
+    pub fn open_lt(&self) -> api::Result<()> {
+        self.lt.with(&self.stream, |_| Ok(()))
     }
 
     pub fn open_dnn(&self) -> api::Result<()> {
@@ -32,12 +37,13 @@ impl Queue {
 
     /// How often its handles have been used.
     pub fn library_calls(&self) -> u64 {
-        self.blas.state.lock().calls + self.dnn.state.lock().calls
+        self.blas.state.lock().calls + self.lt.state.lock().calls + self.dnn.state.lock().calls
     }
 
     /// Tries again to make the handles that were wanted and failed. Returns whether there were any.
     pub fn open_wanted(&self) -> api::Result<bool> {
-        Ok(self.blas.open_if_wanted(&self.stream)? | self.dnn.open_if_wanted(&self.stream)?)
+        let stream = &self.stream;
+        Ok(self.blas.open_if_wanted(stream)? | self.lt.open_if_wanted(stream)? | self.dnn.open_if_wanted(stream)?)
     }
 
     /// Queues a graph that holds its handles' work, behind every other that was queued so, on whichever stream.

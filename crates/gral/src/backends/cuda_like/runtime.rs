@@ -121,6 +121,11 @@ unsafe impl Runtime for VendorRuntime {
                 "convolutions",
                 dotted(usable(Queue::open_dnn).and_then(|()| dnn_api::version())),
             ),
+            Library::new(
+                LIBRARIES[2],
+                "gemm with a bias, or of FP8",
+                dotted(queue.as_deref().map_err(Clone::clone).and_then(|it| it.lt.with(&it.stream, |lt| lt.version()))),
+            ),
         ];
         self.shared.idle.lock().extend(queue);
         libraries

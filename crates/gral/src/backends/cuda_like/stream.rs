@@ -99,6 +99,9 @@ unsafe impl Stream for VendorStream {
 
     fn prepare(&self, op: &Op) -> Result<()> {
         match op {
+            Op::Gemm(op) if op.has_epilogue() => {
+                optional(self.queue.open_lt()).and(optional(self.queue.open_blas())).map(drop)
+            }
             Op::Gemm(_) => optional(self.queue.open_blas()).map(drop),
             _ => self.prepare_dnn(op),
         }

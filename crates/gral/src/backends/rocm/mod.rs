@@ -25,8 +25,8 @@ use {gral_hip as api, gral_miopen as dnn_api, gral_rocblas as blas_api};
 pub(crate) use self::runtime::Vendor;
 
 const NAME: &str = "rocm";
-/// The libraries for products and for convolutions.
-const LIBRARIES: [&str; 2] = ["rocBLAS", "MIOpen"];
+/// The libraries for products, for convolutions, and for products with an epilogue.
+const LIBRARIES: [&str; 3] = ["rocBLAS", "MIOpen", "hipBLASLt"];
 /// hipBLASLt's counters and MIOpen's workspace for rocBLAS are inside the handles, and serve one stream at a time.
 const HANDLES_HOLD_MEMORY: bool = true;
 const COLLECTIVES: gral_nccl::Library = gral_nccl::Library::Rccl;

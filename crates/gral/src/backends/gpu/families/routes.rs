@@ -105,6 +105,12 @@ fn mix(format: QuantFormat, tokens: usize) -> Op {
     ExpertMatmulOp { weights, count, precise: false, swiglu: true, x, experts, shares: None, residual: None, y }.into()
 }
 
+/// x · wᵀ, into bf16.
+fn linear(dtype: DType, [tokens, outputs, inputs]: [usize; 3]) -> Op {
+    let (x, w) = (tensor(dtype, &[1, 1, tokens, inputs]), tensor(dtype, &[1, 1, outputs, inputs]));
+    GemmOp::plain([x, w.t(), tensor(BF16, &[1, 1, tokens, outputs])]).into()
+}
+
 fn attend(dtype: DType, [batch, tokens, keys]: [usize; 3], [heads, kv_heads, dim]: [usize; 3]) -> Op {
     let (q, k) = (tensor(dtype, &[batch, tokens, heads, dim]), tensor(dtype, &[batch, keys, kv_heads, dim]));
     AttentionOp::plain(1.0, true, [q, k, k, q]).into()
@@ -193,8 +199,11 @@ fn rows() -> Vec<(&'static str, Op)> {
         ("DeepSeek-V3: latent attention", attend_latent(128)),
         ("Llama 3 8B: attention's gradients", differentiate(BF16, [4, 4096], [32, 8, 128])),
         ("GPT-2: attention's gradients", differentiate(BF16, [8, 1024], [12, 12, 64])),
+        ("GPT-2: the head, with no library", linear(BF16, [8192, 50_257, 768])),
+        ("Llama 3 8B FP8: 64 tokens, with no library", linear(DType::F8E4M3, [64, 28_672, 4096])),
+        ("Qwen3-MoE: the router, with no library", linear(BF16, [4096, 128, 2048])),
         ("ResNet-18: a convolution, with no library", convolve(128, 28, 3, 1)),
-        ("ConvNeXt: a depthwise convolution, with no library", convolve(192, 28, 7, 192)),
+        ("ConvNeXt: a depthwise convolution", convolve(192, 28, 7, 192)),
         ("ResNet-18: max pooling", pool(PoolMode::Max, [113, 56], 3)),
         ("ResNet-18: the global average", pool(PoolMode::AverageIncludePad, [7, 1], 7)),
     ]

@@ -1,9 +1,11 @@
 //! What a GPU adapter implements: load a module, find a function, launch it.
 
+use gral_kernels::shared::TensorMap;
 use gral_kernels::{Buffer, Module};
 
 use crate::Result;
-use crate::backend::{Memory, Stream};
+use crate::backend::{Memory, Stream, Tensor};
+use crate::error::unsupported;
 
 /// The most arguments that a launch has, so that an adapter can marshal them on the stack.
 pub(crate) const MAX_ARGS: usize = 32;
@@ -31,6 +33,13 @@ pub(crate) trait Function: Send + Sync {
     /// How many clusters of such a launch the device holds at once, which is none if it has no clusters.
     fn resident_clusters(&self, _launch: &Launch) -> Result<u32> {
         Ok(0)
+    }
+
+    /// The map through which a Hopper kernel copies tiles of `[lines, elements]` with the 128-byte swizzle. `tensor` has
+    /// four axes and contiguous lines, each of which starts at a multiple of 16 bytes. An axis of stride 0 counts as of
+    /// length 1.
+    fn tensor_map(&self, _tensor: &Tensor, _tile: [usize; 2]) -> Result<TensorMap> {
+        Err(unsupported!("this device has no tensor maps"))
     }
 
     /// Queues the kernel, with no heap allocation. Several threads may call at once, on different streams.

@@ -1,12 +1,13 @@
 //! Chooses an op's route, and queues its kernels.
 
+use gral_kernels::shared::TensorMap;
 use gral_kernels::{Args, Entry, Kernel};
 
 use super::adapter::{Arg, Launch, MAX_ARGS};
 use super::card::{Card, GROUP};
 use super::table::Table;
 use crate::Result;
-use crate::backend::{Call, Memory};
+use crate::backend::{Call, Memory, Tensor};
 
 /// Work that a family has kernels for.
 pub(crate) trait Planned {
@@ -79,6 +80,11 @@ impl Queue<'_> {
     /// How many clusters of such a launch the device holds at once.
     pub fn resident_clusters<A>(&self, kernel: Kernel<A>, launch: &Launch) -> Result<u32> {
         self.table.get(kernel.entry)?.function.resident_clusters(launch)
+    }
+
+    /// See [`Function::tensor_map`](super::adapter::Function::tensor_map).
+    pub fn tensor_map<A>(&self, kernel: Kernel<A>, tensor: &Tensor, tile: [usize; 2]) -> Result<TensorMap> {
+        self.table.get(kernel.entry)?.function.tensor_map(tensor, tile)
     }
 
     /// `count` u32s that hold 0. The op must leave them so.

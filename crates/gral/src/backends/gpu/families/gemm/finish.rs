@@ -4,7 +4,7 @@ use gral_kernels::families::gemm::*;
 
 use super::Ending;
 use crate::backend::{GemmOp, Outcome, Tensor};
-use crate::backends::gpu::{Queue, params};
+use crate::backends::gpu::{Card, Queue, params};
 use crate::{DType, Result};
 
 /// A library's f32 sums take about this much scratch memory at most, unless that would be fewer than so many rows.
@@ -16,6 +16,13 @@ pub(super) fn matrix_steps(matrices: &Tensor) -> MatrixSteps {
     params! { MatrixSteps { outer, inner, row } }
 }
 
+/// Whether every row is whole quads.
+pub(super) fn is_quads(card: &Card, matrices: &Tensor) -> bool {
+    let mut lens = matrices.steps::<5>();
+    [lens[4]] = matrices.dims();
+    card.is_aligned(matrices.memory, 4 * matrices.dtype.size()) && lens.iter().all(|len| len % 4 == 0)
+}
+
 /// Writes `c` from f32 `sums`: its shape with contiguous rows, perhaps after an axis of parts that are to be added.
 ///
 /// # Safety
@@ -24,16 +31,12 @@ pub(super) fn matrix_steps(matrices: &Tensor) -> MatrixSteps {
 pub(super) unsafe fn finish(queue: &Queue<'_>, op: &GemmOp, sums: Tensor) -> Result<()> {
     let (Ending { epilogue, scale_a, scale_b, bias }, c) = (Ending::of(op), op.c);
     let ([parts, outers, inners, rows, columns], [part_step, _, _, _, _]) = (sums.dims(), sums.steps());
-    let is_quads = |matrices: &Tensor| {
-        let steps = matrices.steps::<5>();
-        queue.card.is_aligned(matrices.memory, 4 * matrices.dtype.size()) && steps[..4].iter().all(|step| step % 4 == 0)
-    };
     let quads = columns.div_ceil(4);
     let count = outers * inners * rows * quads;
     let args = params! { GemmFinishArgs {
         sums, scale_a, scale_b, bias, c, epilogue, sum_steps: matrix_steps(&sums), c_steps: matrix_steps(&c), quads, rows,
         inners, count, columns, part_step, parts: parts as u32,
-        are_quads: columns % 4 == 0 && is_quads(&sums) && is_quads(&c),
+        are_quads: is_quads(&queue.card, &sums) && is_quads(&queue.card, &c),
     } };
     queue.call.note_route(steps::GEMM_FINISH.entry.label);
     // SAFETY: the kernel takes each element of `c` once, with its sums.

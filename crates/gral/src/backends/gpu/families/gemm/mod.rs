@@ -3,13 +3,17 @@
 pub(crate) mod finish;
 pub(super) mod implicit;
 mod quantize_fp8;
+mod repack;
+mod tensor_cores;
 
+use gral_kernels::Entry;
 use gral_kernels::families::gemm::Epilogue;
 use gral_kernels::shared::ActivationCode;
 
 use self::implicit::{GemmRoute, ImplicitGemm};
+use self::tensor_cores::TensorCores;
 use crate::backend::{GemmOp, Tensor};
-use crate::backends::gpu::{Card, Field, Planned, Queue, params};
+use crate::backends::gpu::{Card, Field, Planned, Queue, Route, params};
 use crate::{DType, GemmActivation, Result};
 
 impl Field<GemmActivation> for ActivationCode {
@@ -55,15 +59,66 @@ impl Ending {
     }
 }
 
-impl Planned for GemmOp {
-    type Route = GemmRoute;
+/// Below so many multiply-adds, a library's slow kernel for an odd side costs less than further launches would.
+const LEAST_ODD_WORK: usize = 1 << 28;
+/// With a shorter side, copying a factor takes as long as the slow kernel.
+const LEAST_ODD_SIDE: usize = 128;
 
-    fn choose(&self, card: &Card) -> GemmRoute {
-        ImplicitGemm::of(self).choose(card)
+/// Whether gral's tensor-core kernels take `op` ahead of any library. On rows that are not multiples of 16 bytes, such
+/// as GPT-2's 50,257 logits, cuBLAS is eight times slower than on others.
+pub(crate) fn goes_before_libraries(card: &Card, op: &GemmOp) -> bool {
+    let ([m, n], [k]) = (op.c.dims(), op.a.dims());
+    let is_odd = |matrix: &Tensor| {
+        let lines = repack::lines(matrix);
+        !repack::is_aligned(card, &lines) || !(lines.dims::<1>()[0] * lines.dtype.size()).is_multiple_of(16)
+    };
+    let copies = || repack::is_needed(card, &op.a) || repack::is_needed(card, &op.b.t());
+    op.c.len().saturating_mul(k) >= LEAST_ODD_WORK
+        && has_tensor_cores_for(card, op)
+        && [op.a, op.b, op.c].iter().any(is_odd)
+        && (if copies() { m.min(n).min(k) } else { n }) >= LEAST_ODD_SIDE
+}
+
+/// Whether one of gral's tensor-core kernels would run `op`, epilogue and all.
+pub(crate) fn has_tensor_cores_for(card: &Card, op: &GemmOp) -> bool {
+    TensorCores::choose(card, op).is_some()
+}
+
+pub(crate) enum ProductRoute {
+    TensorCores(TensorCores),
+    Implicit(GemmRoute),
+}
+
+impl Route for ProductRoute {
+    fn kernel(&self) -> Entry {
+        match self {
+            Self::TensorCores(route) => route.kernel(),
+            Self::Implicit(route) => route.kernel(),
+        }
     }
 
-    unsafe fn launch(&self, route: &GemmRoute, queue: &Queue<'_>) -> Result<()> {
-        // SAFETY: the digits are the tensors' own axes.
-        unsafe { ImplicitGemm::of(self).launch(route, queue) }
+    fn group(&self) -> u32 {
+        if let Self::Implicit(route) = self { route.group() } else { 1 }
+    }
+}
+
+impl Planned for GemmOp {
+    type Route = ProductRoute;
+
+    fn choose(&self, card: &Card) -> ProductRoute {
+        let implicit = || ProductRoute::Implicit(ImplicitGemm::of(self).choose(card));
+        TensorCores::choose(card, self).map_or_else(implicit, ProductRoute::TensorCores)
+    }
+
+    unsafe fn launch(&self, route: &ProductRoute, queue: &Queue<'_>) -> Result<()> {
+        // SAFETY: passed on to the caller. Each piece is a part of the op, and the digits are the tensors' own axes.
+        unsafe {
+            match route {
+                ProductRoute::TensorCores(route) => {
+                    repack::each_piece(queue, self, &|piece| route.launch(queue, piece))
+                }
+                ProductRoute::Implicit(route) => ImplicitGemm::of(self).launch(route, queue),
+            }
+        }
     }
 }

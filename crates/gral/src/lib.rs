@@ -91,6 +91,8 @@ pub use properties::{DeviceKind, Library, MemoryKind, MemoryRegion, Properties};
 mod manual {
     #[doc = include_str!("../../../docs/backends.md")]
     struct Backends;
+    #[doc = include_str!("../../../docs/expressions.md")]
+    struct Expressions;
     #[doc = include_str!("../../../docs/frameworks.md")]
     struct Frameworks;
     #[doc = include_str!("../../../docs/getting-started.md")]

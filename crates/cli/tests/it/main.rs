@@ -144,7 +144,7 @@ fn bench_checks_and_times_every_row() {
     let names = column(&report["rows"], "name");
     let wanted = "add add_f16 tanh cast broadcast_add swiglu softmax softmax_long softmax_middle softmax_f16 sum_rows \
         sum_columns argmax rms_norm rms_norm_f16 add_rms_norm rope transpose permute gather gemv layer_norm gelu \
-        gemm_f32 gemm_f16 gemm_bf16 launch alloc";
+        adamw gelu_backward dropout gemm_f32 gemm_f16 gemm_bf16 launch alloc";
     wanted.split(' ').for_each(|name| assert!(names.contains(&name), "{name}"));
     assert_eq!(names.contains(&"resnet18_64_tf32"), cfg!(feature = "resnet"));
     assert!(

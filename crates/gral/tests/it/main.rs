@@ -10,6 +10,7 @@ mod devices;
 mod dlpack;
 mod endurance;
 mod examples;
+mod expressions;
 mod faults;
 mod graphs;
 mod kernels;
@@ -33,6 +34,7 @@ fn cases() -> Vec<support::Case> {
         attention::cases(),
         devices::cases(),
         dlpack::cases(),
+        expressions::cases(),
         faults::cases(),
         graphs::cases(),
         kernels::cases(),
@@ -58,6 +60,7 @@ fn main() -> std::process::ExitCode {
         dlpack::tests(),
         endurance::tests(),
         examples::tests(),
+        expressions::tests(),
         faults::tests(),
         layers::tests(),
         memory::tests(),

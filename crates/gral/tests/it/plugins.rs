@@ -130,6 +130,7 @@ fn a_plugin_of_version_1_sees_nothing_new() -> Outcome {
         let block = vec![0; format.block_bytes()];
         refused(stream.upload_matrix(format, [1, format.block_values()], &block), Unsupported, "version 2");
     }
+    crate::expressions::is_refused_as_new(&stream)?;
     crate::attention::refuses_version_2(&stream)
 }
 

@@ -187,6 +187,14 @@ fn long_sum(inputs: usize, numbers: usize, more: usize) -> Spec {
     spec.lay_all(Layout::Padded(1))
 }
 
+/// So many long operators that a GPU calls one copy of each.
+fn long_operators() -> Spec {
+    let turn = ["y = sin y", "y = tanh y", "z = % b a", "b = + b z", "n = div_floor n 3", "n = + n index"];
+    let steps = [&["n = * index 123456789012", "y = normal 1 2 index"], &turn.repeat(20)[..]].concat();
+    let spec = fused(&steps).input("a", F32, RAGGED, POSITIVE).input("b", F32, RAGGED, NORMAL);
+    spec.output("y", F32, RAGGED).output("z", F32, RAGGED).output("n", I64, RAGGED).tag("long_operators").ranged()
+}
+
 fn limits_and_misuse(specs: &mut Vec<Spec>) {
     let (inputs, numbers) = (MAX_TENSORS - 1, MAX_CONSTANTS);
     let more = MAX_STEPS - 2 * (inputs + numbers);
@@ -279,7 +287,7 @@ pub fn dropout([rows, len]: [usize; 2]) -> Spec {
 pub(super) fn cases(specs: &mut Vec<Spec>) {
     [F32].into_iter().chain(INTEGERS).for_each(|dtype| operators(specs, dtype));
     specs.extend(DType::ALL.iter().map(|&dtype| casts(dtype)));
-    specs.push(booleans());
+    specs.extend([booleans(), long_operators()]);
     layouts(specs);
     limits_and_misuse(specs);
     specs.extend([adamw(1031), gelu_backward(&[9, 128]), dropout([9, 128])].map(|spec| spec.ranged().replayed()));

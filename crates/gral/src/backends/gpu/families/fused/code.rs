@@ -101,6 +101,12 @@ pub(super) enum Primitive {
     Part(usize),
     /// Takes an offset and the words.
     Store(Transfer),
+    /// This subroutine, on three arguments.
+    Call(usize),
+    /// Inside a subroutine, this one of them.
+    Argument(usize),
+    /// Ends a subroutine with its result.
+    Return,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -154,6 +160,12 @@ impl Code {
         }
         live
     }
+}
+
+/// How long code takes to compile, in primitives. The driver makes a branch and a call of each exact division or root.
+pub(super) fn weight(nodes: &[Node]) -> usize {
+    let is_long = |node: &Node| matches!(node.primitive, Primitive::Div | Primitive::Sqrt | Primitive::Fmod);
+    nodes.iter().map(|node| if is_long(node) { 32 } else { 1 }).sum()
 }
 
 #[derive(Clone, Copy)]

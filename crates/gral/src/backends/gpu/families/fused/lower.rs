@@ -6,9 +6,10 @@
 use std::cell::RefCell;
 
 use super::Language;
-use super::code::{Code, Node, Primitive, Register, Transfer, Value};
+use super::code::{Code, Node, Primitive, Register, Transfer, Value, weight};
 use super::layout::{LayoutKind, Reach};
 use super::operators::{apply, cast, decode, draw, encode, register_of};
+use super::subroutine::{Subroutine, subroutines};
 use crate::backend::{Expression, Instruction};
 use crate::backends::formulas::{Real, Word};
 use crate::operator::Operator;
@@ -71,24 +72,19 @@ pub(super) struct Kernel {
     pub parameters: Vec<Parameter>,
     /// The operands that have memory. Their buffers follow the parameters.
     pub buffers: Vec<u8>,
+    pub subroutines: Vec<Subroutine>,
     pub body: Vec<Node>,
     pub tail: Vec<Node>,
 }
 
-/// How long code takes to compile, in primitives. The driver makes a branch and a call of each exact division or root.
-fn weight(nodes: &[Node]) -> usize {
-    let is_long = |node: &Node| matches!(node.primitive, Primitive::Div | Primitive::Sqrt | Primitive::Fmod);
-    nodes.iter().map(|node| if is_long(node) { 32 } else { 1 }).sum()
-}
-
 pub(super) fn lower(expression: &Expression, kind: &LayoutKind, language: Language) -> Kernel {
     let parameters = &RefCell::new(vec![Parameter::BodyThreads, Parameter::Threads]);
-    let section = |tiling| {
+    let section = |tiling, subroutines: &[Subroutine]| {
         let code = Code::default();
-        Section { expression, kind, language, tiling, parameters, code: &code }.write();
+        Section { expression, kind, language, tiling, parameters, subroutines, code: &code }.write();
         code.finish()
     };
-    let tail = section(Tiling::SINGLE);
+    let tail = section(Tiling::SINGLE, &[]);
     let loaded = expression.instructions().iter().filter_map(|instruction| match *instruction {
         Instruction::Load(operand) => Some(kind.operands[usize::from(operand)]),
         _ => None,
@@ -101,11 +97,13 @@ pub(super) fn lower(expression: &Expression, kind: &LayoutKind, language: Langua
     let (tiling, body) = tilings
         .take_while(|&tiling| tiling != Tiling::SINGLE)
         .filter(|tiling| tiling.runs * tiling.lanes * weight(&tail) <= 4 * MOST_NODES)
-        .map(|tiling| (tiling, section(tiling)))
+        .map(|tiling| (tiling, section(tiling, &[])))
         .find(|(_, body)| weight(body) <= MOST_NODES)
         .unwrap_or((Tiling::SINGLE, Vec::new()));
+    let subroutines = if weight(&tail) > MOST_NODES { subroutines(expression) } else { Vec::new() };
+    let tail = if subroutines.is_empty() { tail } else { section(Tiling::SINGLE, &subroutines) };
     let buffers = (0..).zip(expression.accesses()).filter_map(|(operand, access)| access.map(|_| operand)).collect();
-    Kernel { tiling, parameters: parameters.take(), buffers, body, tail }
+    Kernel { tiling, parameters: parameters.take(), buffers, subroutines, body, tail }
 }
 
 /// Writes the body or the tail.
@@ -115,6 +113,7 @@ struct Section<'c> {
     language: Language,
     tiling: Tiling,
     parameters: &'c RefCell<Vec<Parameter>>,
+    subroutines: &'c [Subroutine],
     code: &'c Code,
 }
 
@@ -220,7 +219,12 @@ impl<'c> Section<'c> {
                     draw(operator, value(seed), value(offset), counter, self.word(place % 4))
                 }
                 Instruction::Apply(operator, value_type, arguments) => {
-                    apply(operator, value_type, arguments.map(value))
+                    let arguments = arguments.map(value);
+                    match self.subroutines.iter().position(|it| (it.operator, it.value_type) == (operator, value_type))
+                    {
+                        Some(called) => Value::of(Primitive::Call(called), self.subroutines[called].gives, &arguments),
+                        None => apply(operator, value_type, arguments),
+                    }
                 }
                 Instruction::Store(_, stored) => value(stored),
             });

@@ -9,6 +9,7 @@ mod lower;
 mod operators;
 mod ptx;
 mod source;
+mod subroutine;
 
 use std::collections::HashMap;
 use std::sync::Arc;

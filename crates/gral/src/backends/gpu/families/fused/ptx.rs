@@ -3,6 +3,7 @@
 use super::KERNEL;
 use super::code::{Node, Primitive, Register, Transfer};
 use super::lower::Kernel;
+use super::subroutine::Subroutine;
 use crate::backends::gpu::GROUP;
 
 /// C's `fmodf`. With both numbers as integers times powers of two, it is a long division that takes 8 bits a turn.
@@ -31,29 +32,26 @@ ret;
 
 /// For compute capability `target` and newer ones, in the version of PTX that driver R535 has.
 pub(super) fn print(kernel: &Kernel, target: u32) -> String {
-    let Kernel { parameters, buffers, body, tail, .. } = kernel;
-    let fmod = if tail.iter().any(|node| node.primitive == Primitive::Fmod) { FMOD } else { "" };
+    let Kernel { parameters, buffers, subroutines, body, tail, .. } = kernel;
+    let mut nodes = subroutines.iter().flat_map(|subroutine| &subroutine.nodes).chain(tail);
+    let fmod = if nodes.any(|node| node.primitive == Primitive::Fmod) { FMOD } else { "" };
     let declared: String = buffers.iter().map(|operand| format!(", .param .u64 buffer{operand}")).collect();
     let start = if target >= 90 { "griddepcontrol.launch_dependents;\ngriddepcontrol.wait;" } else { "" };
-    let (bytes, registers) = (4 * parameters.len(), body.len() + tail.len());
+    let (bytes, registers) = (4 * parameters.len(), registers(body.len() + tail.len()));
+    let subroutines: String =
+        subroutines.iter().enumerate().map(|(number, it)| subroutine(number, it, target)).collect();
     let policy = if target >= 90 && super::tune(2) == Some(1) {
         ".reg .b64 %policy; createpolicy.fractional.L2::evict_last.b64 %policy, 1.0;"
     } else {
         ""
     };
-    let [body, tail] = [(body, 0), (tail, body.len())].map(|(nodes, first)| {
-        let section = Section { nodes, first, target };
-        (0..nodes.len()).map(|place| section.instruction(place) + ";\n").collect::<String>()
-    });
+    let [body, tail] = [(body, 0), (tail, body.len())].map(|(nodes, first)| Section { nodes, first, target }.print());
     format!(
         ".version 8.2
 .target sm_{target}
-.address_size 64{fmod}
+.address_size 64{fmod}{subroutines}
 .visible .entry {KERNEL}(.param .align 4 .b8 words[{bytes}]{declared}) .maxntid {GROUP}, 1, 1 {{
-.reg .pred %p<{registers}>, %q;
-.reg .b16 %low, %high;
-.reg .b32 %r<{registers}>, %x<{registers}>, %y<{registers}>, %z<{registers}>, %w<{registers}>, %thread, %s, %t;
-.reg .b64 %l<{registers}>, %address;
+{registers}
 {start}{policy}
 mov.u32 %thread, %ctaid.y; mov.u32 %s, %nctaid.x; mov.u32 %t, %ctaid.x; mad.lo.u32 %thread, %thread, %s, %t;
 mov.u32 %s, %ntid.x; mov.u32 %t, %tid.x; mad.lo.u32 %thread, %thread, %s, %t;
@@ -67,6 +65,22 @@ ld.param.u32 %s, [words+4]; setp.ge.u32 %q, %thread, %s;
 }}
 "
     )
+}
+
+fn registers(count: usize) -> String {
+    format!(
+        ".reg .pred %p<{count}>, %q;
+.reg .b16 %low, %high;
+.reg .b32 %r<{count}>, %x<{count}>, %y<{count}>, %z<{count}>, %w<{count}>, %thread, %s, %t;
+.reg .b64 %l<{count}>, %address;"
+    )
+}
+
+fn subroutine(number: usize, Subroutine { takes, gives, nodes, .. }: &Subroutine, target: u32) -> String {
+    let arguments = [0, 1, 2].map(|argument| format!(".reg .{} argument{argument}", suffix(*takes, 'b'))).join(", ");
+    let (gives, registers, code) =
+        (suffix(*gives, 'b'), registers(nodes.len()), Section { nodes, first: 0, target }.print());
+    format!("\n.func (.reg .{gives} result) subroutine{number}({arguments}) {{\n{registers}\n{code}}}")
 }
 
 struct Section<'a> {
@@ -87,6 +101,10 @@ fn suffix(register: Register, integer: char) -> String {
 }
 
 impl Section<'_> {
+    fn print(&self) -> String {
+        (0..self.nodes.len()).map(|place| self.instruction(place) + ";\n").collect()
+    }
+
     fn name(&self, place: usize) -> String {
         let letter = match self.nodes[place].register {
             Register::Mask => 'p',
@@ -161,6 +179,9 @@ impl Section<'_> {
             Parameter(word) => return format!("ld.param.u32 {result}, [words+{}]", 4 * word),
             Thread => return format!("mov.b32 {result}, %thread"),
             Fmod => return format!("call ({result}), remainder, ({}, {})", names[0], names[1]),
+            Call(number) => return format!("call ({result}), subroutine{number}, ({})", names.join(", ")),
+            Argument(number) => return format!("mov.{bits} {result}, argument{number}"),
+            Return => return format!("mov.{} result, {}; ret", suffix(from, 'b'), names[0]),
             Select => return format!("selp.{bits} {result}, {}, {}, {}", names[1], names[2], names[0]),
             WidenF16(half) => {
                 return format!(

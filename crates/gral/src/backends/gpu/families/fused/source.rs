@@ -3,17 +3,20 @@
 use super::KERNEL;
 use super::code::{Node, Primitive, Register, Transfer};
 use super::lower::Kernel;
+use super::subroutine::Subroutine;
 use crate::backends::gpu::GROUP;
 
 /// What the dialect lacks. No product may be fused, or a result would depend on the compiler.
 const HELPERS: &str = r#"
 #ifdef GRAL_OPENCL
 #pragma OPENCL FP_CONTRACT OFF
+#define SUBROUTINE static __attribute__((noinline))
 #define fmodf fmod
 #define count_ones popcount
 #define leading_zeros clz
 #else
 #pragma clang fp contract(off)
+#define SUBROUTINE static __device__ __attribute__((noinline))
 #define count_ones __popc
 #define leading_zeros __clz
 #endif
@@ -40,13 +43,13 @@ GRAL_FN void store(GRAL_GLOBAL u8* address, u32 bytes, u32 x, u32 y, u32 z, u32 
 
 /// The text that follows the prelude.
 pub(super) fn print(kernel: &Kernel) -> String {
-    let Kernel { parameters, buffers, body, tail, .. } = kernel;
+    let Kernel { parameters, buffers, subroutines, body, tail, .. } = kernel;
     let declared: String = buffers.iter().map(|operand| format!(", GRAL_BUFFER(u8, buffer{operand})")).collect();
     let bound: String = buffers.iter().map(|operand| format!("GRAL_BIND(u8, buffer{operand});\n")).collect();
-    let [body, tail] =
-        [body, tail].map(|nodes| (0..nodes.len()).map(|place| statement(nodes, place)).collect::<String>());
+    let [body, tail] = [body, tail].map(|nodes| statements(nodes));
+    let subroutines: String = subroutines.iter().enumerate().map(|(number, it)| subroutine(number, it)).collect();
     format!(
-        "{HELPERS}
+        "{HELPERS}{subroutines}
 typedef struct {{ u32 words[{}]; }} Parameters;
 
 GRAL_KERNEL({KERNEL}, {GROUP})(Parameters parameters{declared}) {{
@@ -59,6 +62,15 @@ if (thread < parameters.words[0]) {{
 ",
         parameters.len()
     )
+}
+
+fn subroutine(number: usize, Subroutine { takes, gives, nodes, .. }: &Subroutine) -> String {
+    let arguments = [0, 1, 2].map(|argument| format!("{} argument{argument}", type_name(*takes, false))).join(", ");
+    format!("SUBROUTINE {} subroutine{number}({arguments}) {{\n{}}}\n", type_name(*gives, false), statements(nodes))
+}
+
+fn statements(nodes: &[Node]) -> String {
+    (0..nodes.len()).map(|place| statement(nodes, place)).collect()
 }
 
 fn type_name(register: Register, signed: bool) -> &'static str {
@@ -121,6 +133,9 @@ fn statement(nodes: &[Node], place: usize) -> String {
         PackBf16 => format!("gral_floats_to_bf16x2({a}, {b})"),
         Load(transfer) => format!("load({})", address(transfer)),
         LoadsAreIssued => return "loads_are_issued();\n".into(),
+        Call(number) => format!("subroutine{number}({a}, {b}, {c})"),
+        Argument(number) => format!("argument{number}"),
+        Return => return format!("return {a};\n"),
         Part(word) => format!("{a}.words[{word}]"),
         Store(transfer) => return format!("store({}, {b}, {c}, {d}, {e});\n", address(transfer)),
     };

@@ -1,27 +1,12 @@
 // The float functions of the elementwise ops. Needs WIDTH, the number of values that `apply` takes at once.
 
+#include "activation.h"
 #include "params.h"
-
-// Through the exponential of a negative number, which cannot overflow.
-GRAL_FN float sigmoid(float x) {
-    float power = expf(-fabsf(x));
-    return gral_fast_divide(x >= 0 ? 1.0f : power, 1 + power);
-}
 
 // 1 - tanh(x)^2 would cancel.
 GRAL_FN float tanh_prime(float x) {
     float power = expf(-2 * fabsf(x));
     return gral_fast_divide(4 * power, (1 + power) * (1 + power));
-}
-
-// Half the instructions of `erff`. The polynomial is a minimax fit to log2 of the normal distribution's tail, which
-// keeps the result within 1.1e-7 and its rounding. It goes on falling, and the tail is 0 long before 64.
-GRAL_FN float gelu(float x) {
-    float t = fabsf(x), power = fmaf(-6.72565022e-7f, t, 1.20834229e-5f);
-    power = fmaf(fmaf(fmaf(power, t, -5.14028361e-5f), t, -4.69311926e-4f), t, 7.49641564e-3f);
-    power = fmaf(fmaf(fmaf(power, t, -5.27853481e-2f), t, -0.459120721f), t, -1.15111375f);
-    float tail = gral_fast_exp2(fmaf(power, t, -1.0f));
-    return x > 0 ? fmaf(-fminf(x, 64.0f), tail, x) : x * tail;
 }
 
 // These expand to hundreds of instructions each, so there is one copy, and the values rotate through it.
@@ -79,7 +64,7 @@ GRAL_FN void apply(Function function, float* left, float* right) {
         case ERF: EACH(erff(a));
         case SILU: EACH(a * sigmoid(a));
         case GELU: EACH(gelu(a));
-        case GELU_TANH: EACH(a * sigmoid(1.5957691216057308f * a * (1 + 0.044715f * a * a)));
+        case GELU_TANH: EACH(gelu_tanh(a));
         case SIGMOID: EACH(sigmoid(a));
         case CLIPPED_RELU: EACH(a <= 0 ? 0.0f : a > alpha ? alpha : a);
         case SIGMOID_BACKWARD: EACH(b * a * (1 - a));

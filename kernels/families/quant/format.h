@@ -103,7 +103,11 @@ GRAL_FN u32 quant_extras_of(quant_side side, Format format, u32 quad) {
 
 // Four of the eight bytes of `low` and `high`, by the lowest nibbles of `places`, which are below 8.
 GRAL_FN u32 quant_pick_bytes(u32 low, u32 high, u32 places) {
-#ifdef GRAL_OPENCL
+#if defined(__NV_CL_C_VERSION)
+    u32 bytes;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(places));
+    return bytes;
+#elif defined(GRAL_OPENCL)
     u64 all = (u64)high << 32 | low;
     u32 bytes = 0;
     GRAL_UNROLL for (u32 i = 0; i < 4; i++) bytes |= ((u32)(all >> 8 * (places >> 4 * i & 7)) & 255) << 8 * i;

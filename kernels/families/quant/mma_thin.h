@@ -1,28 +1,25 @@
 // A matrix times a few tokens, on tensor cores. A group takes a few pairs of rows, and its warps share out the
 // columns, and read the tokens through the cache.
 
-#include "mma_weights.h"
+#include "mma_ending.h"
 
 // A group has TILES of 8 pairs. A lane has one step in flight: a second one measures slower than more warps do.
 template <u32 TOKEN_TILES, u32 TILES>
-GRAL_FN void thin(const Matmul& args, const u8* staged, const float* factors) {
+GRAL_FN void thin(const Matmul& args, const Passes& passes) {
     GRAL_LAUNCH_DEPENDENTS();
     constexpr u32 TOKENS = MMA_TILE * TOKEN_TILES, PAIRS = MMA_TILE * TILES;
     // One for each warp.
-    typedef float partial[TOKENS][2 * PAIRS + THIN_PADDING];
+    typedef float partial[TOKENS][2 * PAIRS + SUMS_PADDING];
     GRAL_DYNAMIC_SHARED(partial, partials);
     // The shuffle tells the compiler that the loop below is the same for every lane.
     const u32 lane = gral_thread() % 32, warp = gral_shuffle(gral_thread() / 32, 0), warps = gral_group_size() / 32;
-    const u32 steps = steps_of(args);
-    // The passes over the same rows run together, so that all but one find them in the cache.
-    const u32 passes = (args.tokens + TOKENS - 1) / TOKENS;
-    const u32 first_pair = gral_group() / passes * PAIRS, first_token = gral_group() % passes * TOKENS;
+    const Pass pass = own_pass(args, passes);
+    if (!pass.count) return;
+    const u32 steps = gral_shuffle(pass.has_weights ? steps_of(args) : 0, 0), first_pair = gral_group_y() * PAIRS;
 
     const u8* inputs[TOKEN_TILES];
-    GRAL_UNROLL for (u32 i = 0; i < TOKEN_TILES; i++) {
-        inputs[i] = tile_of(args, staged, first_token + 8 * i) + 16 * lane;
-    }
-    step_in_flight<TILES> held(args, first_pair);
+    GRAL_UNROLL for (u32 i = 0; i < TOKEN_TILES; i++) inputs[i] = tile_of(args, passes, pass, i) + 16 * lane;
+    step_in_flight<TILES> held(args, pass.weights, first_pair);
     held.fetch(args.layout, warp);
     GRAL_WAIT();
 
@@ -41,27 +38,18 @@ GRAL_FN void thin(const Matmul& args, const u8* staged, const float* factors) {
     }
     gral_barrier();
     for (u32 item = gral_thread(); item < TOKENS * PAIRS; item += gral_group_size()) {
-        const u32 pair = first_pair + item % PAIRS, token = first_token + item / PAIRS;
-        if (pair >= pairs_of(args) || token >= args.tokens) continue;
-        const product_ending ending(args, pair, token, true);
-        const float factor = factors[token];
-        float results[2] = {};
-        GRAL_NO_UNROLL for (u32 i = 0; i < warps; i++) {
-            GRAL_UNROLL for (u32 second = 0; second < 2; second++) {
-                results[second] += partials[i][item / PAIRS][second * PAIRS + item % PAIRS];
-            }
-        }
-        ending.store(args, results[0] / decoder::ONE * factor, results[1] / decoder::ONE * factor);
+        finish_pair(args, pass, first_pair + item % PAIRS, item / PAIRS, warps,
+                    [&](u32 i, u32 second) { return partials[i][item / PAIRS][second * PAIRS + item % PAIRS]; });
     }
 }
 
 GRAL_KERNEL_RESIDENT(thin_8, 32 * THIN_MOST_WARPS, THIN_8_WARPS / THIN_MOST_WARPS)
-(const Matmul args, const u8* staged, const float* factors) {
-    thin<THIN_8_TOKEN_TILES, THIN_8_TILES>(args, staged, factors);
+(const Matmul args, const Passes passes) {
+    thin<THIN_8_TOKEN_TILES, THIN_8_TILES>(args, passes);
 }
-GRAL_KERNEL_RESIDENT(thin_16, 32 * THIN_16_WARPS, 1)(const Matmul args, const u8* staged, const float* factors) {
-    thin<THIN_16_TOKEN_TILES, THIN_16_TILES>(args, staged, factors);
+GRAL_KERNEL_RESIDENT(thin_16, 32 * THIN_16_WARPS, 1)(const Matmul args, const Passes passes) {
+    thin<THIN_16_TOKEN_TILES, THIN_16_TILES>(args, passes);
 }
-GRAL_KERNEL_RESIDENT(thin_32, 32 * THIN_32_WARPS, 1)(const Matmul args, const u8* staged, const float* factors) {
-    thin<THIN_32_TOKEN_TILES, THIN_32_TILES>(args, staged, factors);
+GRAL_KERNEL_RESIDENT(thin_32, 32 * THIN_32_WARPS, 1)(const Matmul args, const Passes passes) {
+    thin<THIN_32_TOKEN_TILES, THIN_32_TILES>(args, passes);
 }

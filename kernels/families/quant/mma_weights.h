@@ -76,6 +76,9 @@ struct decoder {
     }
 };
 
+// Of a step's numbers. Their scales come with the first half.
+enum { FIRST_HALF = 1, SECOND_HALF = 2, BOTH_HALVES = 3 };
+
 // A lane's share of one step of a row.
 struct row_in_flight {
     static constexpr u32 SCALE_BYTES = QUANT_SCALE_BYTES(FORMAT);
@@ -88,20 +91,22 @@ struct row_in_flight {
     u32 more[2];
 
     // Zeros past the row's end: an infinity that stayed from an earlier step would make a NaN there.
-    __device__ void fetch_plain(const u8* row, u32 chunk, u32 chunks) {
+    template <u32 HALVES> __device__ void fetch_plain(const u8* row, u32 chunk, u32 chunks) {
         GRAL_UNROLL for (u32 i = 0; i < sizeof(numbers) / 16; i++) {
+            if (!(HALVES >> i / 2 & 1)) continue;
             numbers[i] = chunk + 4 * i < chunks ? gral_load_chunk_once(row + 16 * chunk, 4 * i) : gral_chunk{};
         }
     }
 
-    __device__ void fetch(const u8* row, const Planes& layout, u32 group, u32 groups) {
+    template <u32 HALVES> __device__ void fetch(const u8* row, const Planes& layout, u32 group, u32 groups) {
         const u8* first = row + ((u32)layout.numbers + (QUANT_HAS_BIT_PAIRS(FORMAT) ? 8 : 32 / GROUPS) * group);
-        numbers[0] = gral_load_chunk_once(first, 0);
+        if (HALVES & FIRST_HALF) numbers[0] = gral_load_chunk_once(first, 0);
         if constexpr (QUANT_HAS_BIT_PAIRS(FORMAT)) {
-            numbers[1].words[0] = numbers[0].words[2], numbers[1].words[1] = numbers[0].words[3];
-        } else if (GROUPS == 1 || QUANT_HAS_SUPERS(FORMAT) || group + 1 < groups) {
+            if (HALVES & FIRST_HALF) numbers[1].words[0] = numbers[0].words[2], numbers[1].words[1] = numbers[0].words[3];
+        } else if (HALVES & SECOND_HALF && (GROUPS == 1 || QUANT_HAS_SUPERS(FORMAT) || group + 1 < groups)) {
             numbers[1] = gral_load_chunk_once(first, 1);
         }
+        if (!(HALVES & FIRST_HALF)) return;
         side = quant_load_side(row, layout, FORMAT, group, 0);
         if (GROUPS == 1) return;
         // These wider loads replace those of one group.
@@ -136,40 +141,43 @@ template <u32 TILES> struct step_in_flight {
     row_in_flight rows[2 * TILES];
     const u8* starts[2 * TILES];
 
-    __device__ step_in_flight(const Matmul& args, u32 first_pair) : rows{} {
+    __device__ step_in_flight(const Matmul& args, const u8* weights, u32 first_pair) : rows{} {
         GRAL_UNROLL for (u32 i = 0; i < 2 * TILES; i++) {
-            starts[i] = row_of(args, first_pair + i / 2 * 8 + gral_thread() % 32 / 4, i % 2);
+            starts[i] = row_of(args, weights, first_pair + i / 2 * 8 + gral_thread() % 32 / 4, i % 2);
         }
     }
 
     // Past the rows' end nothing is loaded: the quantized weights that are here already meet tokens of zeros.
-    __device__ void fetch(const Planes& layout, u32 step) {
+    template <u32 HALVES = BOTH_HALVES> __device__ void fetch(const Planes& layout, u32 step) {
         // The lane's first chunk of plain weights, or its first group of numbers.
         const u32 first = PLAIN ? 16 * step + gral_thread() % 4 : GROUPS * (4 * step + gral_thread() % 4);
         const u32 count = (u32)layout.cols / (PLAIN ? 8 : 32);
         if (!PLAIN && first >= count) return;
         GRAL_UNROLL for (u32 i = 0; i < 2 * TILES; i++) {
-            if (PLAIN) rows[i].fetch_plain(starts[i], first, count);
-            else rows[i].fetch(starts[i], layout, first, count);
+            if (PLAIN) rows[i].template fetch_plain<HALVES>(starts[i], first, count);
+            else rows[i].template fetch<HALVES>(starts[i], layout, first, count);
+        }
+    }
+
+    // The left side of a product: a quad of one of its groups, for one tile.
+    __device__ void decode(u32 group, u32 tile, u32 quad, u32* weights) const {
+        GRAL_UNROLL for (u32 second = 0; second < 2; second++) {
+            const row_in_flight& row = rows[2 * tile + second];
+            const decoder numbers = decoder::of(row.numbers + group, row.side_of(group));
+            weights[second] = numbers.pair(quad, 0), weights[second + 2] = numbers.pair(quad, 1);
         }
     }
 
     // Adds one of its groups times some tiles of tokens to `sums`. `slab(i)` gives the lane's first chunk of tile i.
     template <u32 TOKEN_TILES, typename Slab>
     __device__ void accumulate(u32 group, Slab slab, float (&sums)[TILES][TOKEN_TILES][4]) const {
-        decoder decoders[2 * TILES];
-        GRAL_UNROLL for (u32 i = 0; i < 2 * TILES; i++) {
-            decoders[i] = decoder::of(rows[i].numbers + group, rows[i].side_of(group));
-        }
         GRAL_UNROLL for (u32 octet = 0; octet < 4; octet++) {
             gral_chunk tokens[TOKEN_TILES];
             GRAL_UNROLL for (u32 i = 0; i < TOKEN_TILES; i++) tokens[i] = gral_load_chunk(slab(i), 32 * octet);
             GRAL_UNROLL for (u32 turn = 0; turn < 2 * TILES; turn++) {
                 const u32 tile = turn % TILES, half = turn / TILES;
                 u32 weights[4];
-                GRAL_UNROLL for (u32 i = 0; i < 4; i++) {
-                    weights[i] = decoders[2 * tile + i % 2].pair(2 * octet + half, i / 2);
-                }
+                decode(group, tile, 2 * octet + half, weights);
                 GRAL_UNROLL for (u32 i = 0; i < TOKEN_TILES; i++) {
                     multiply<MMA_TYPE>(sums[tile][i], weights, tokens[i].words + 2 * half);
                 }

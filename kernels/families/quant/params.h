@@ -64,17 +64,16 @@ typedef struct {
     u64 rows, cols, row_bytes, scales, extras, numbers;
 } Planes;
 
-// The arguments of the tuned products.
+// The arguments of the tuned products. Of experts, `layout` describes the first.
 typedef struct {
-    const u8 *weights, *x, *norm, *residual;
+    const u8 *weights, *x, *norm, *bias, *residual;
     u8* y;
     Planes layout;
     u64 x_stride, residual_stride, y_stride;
     u32 tokens;
-    gral_float_type x_type, y_type;
+    gral_float_type x_type, bias_type, y_type;
     u32 swiglu;
     float eps;
-    u32 unused;
 } Matmul;
 
 #define MATVEC_GROUP 512
@@ -82,30 +81,3 @@ typedef struct {
 #define MATVEC_TOKENS 4
 
 #define STAGE_GROUP 1024
-// Tensor cores take tokens in tiles, and weights in tiles of as many pairs of rows.
-#define MMA_TILE 8
-// The columns that a warp takes in a step, or half as many if the weights have 8 bits or more.
-#define STEP_COLUMNS 256
-// What a tile of tokens has for one group of each lane.
-#define SLAB_BYTES (4 * 32 * 16)
-
-// Of the three thin kernels: the tiles of tokens and of weights that a group takes, and a multiprocessor's warps.
-#define THIN_8_TOKEN_TILES 1
-#define THIN_8_TILES 1
-#define THIN_8_WARPS 32
-#define THIN_16_TOKEN_TILES 2
-#define THIN_16_TILES 2
-#define THIN_16_WARPS 16
-#define THIN_32_TOKEN_TILES 4
-#define THIN_32_TILES 2
-#define THIN_32_WARPS 12
-// The most warps in a group.
-#define THIN_MOST_WARPS 16
-// Floats after each token's partial sums, which spread a fragment over the banks.
-#define THIN_PADDING 4
-
-// Of the wide kernel: a group's tiles of tokens, a warp's tiles of weights, the slabs in flight, and the warps.
-#define WIDE_TOKEN_TILES 8
-#define WIDE_TILES 2
-#define WIDE_SLOTS 4
-#define WIDE_WARPS 4

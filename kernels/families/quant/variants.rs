@@ -12,5 +12,7 @@
     variant("bytes_few", "dots.h", "PASS_TOKENS=4").for_formats_but(&["q8_0_f32", "f32", "f16", "bf16"]).on(&[OpenCl, Target::ANY_AMD]),
     // No model's files have f32 scales, and tensor cores would round f32 weights.
     variant("matvec", "matvec.h", "").for_formats_but(&["q8_0_f32"]).on(CUDA_AND_AMD),
-    variant("mma", "mma_thin.h mma_wide.h", "").for_formats_but(&["q8_0_f32", "f32"]).on(TENSOR_CORES),
+    variant("chosen", "matvec_experts.h", "").for_formats_but(&["q8_0_f32"]).on(CUDA_AND_AMD),
+    variant("mma", "mma_thin.h mma_wide.h", "PANELS=0").for_formats_but(&["q8_0_f32", "f32"]).on(TENSOR_CORES),
+    variant("hopper", "hopper.h", "PANELS=1").for_formats_but(&["q8_0_f32", "f32"]).on(&[CudaExactly(90)]),
 ]

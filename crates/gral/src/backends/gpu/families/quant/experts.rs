@@ -1,26 +1,31 @@
 //! The product of tokens with the experts that they chose.
 
 use gral_kernels::Entry;
+use gral_kernels::families::quant::MatvecChosenArgs;
 
 use super::grouping::sum_shares;
 use super::portable::{Multiply, PortableRoute};
+use super::tuned::Tuned;
 use crate::backend::ExpertMatmulOp;
 use crate::backends::gpu::{Card, Planned, Queue, Route};
 use crate::{DType, Result};
 
 pub(crate) enum ExpertRoute {
+    Tuned(Tuned<MatvecChosenArgs>),
     Portable(PortableRoute),
 }
 
 impl Route for ExpertRoute {
     fn kernel(&self) -> Entry {
         match self {
+            Self::Tuned(route) => route.kernel(),
             Self::Portable(route) => route.kernel(),
         }
     }
 
     fn group(&self) -> u32 {
         match self {
+            Self::Tuned(route) => route.group(),
             Self::Portable(route) => route.group(),
         }
     }
@@ -30,13 +35,17 @@ impl Planned for ExpertMatmulOp {
     type Route = ExpertRoute;
 
     fn choose(&self, card: &Card) -> ExpertRoute {
-        ExpertRoute::Portable(Multiply::with_experts(self, self.y).choose(card))
+        let portable = || ExpertRoute::Portable(Multiply::with_experts(self, self.y).choose(card));
+        Tuned::of_experts(self, card).map_or_else(portable, ExpertRoute::Tuned)
     }
 
     unsafe fn launch(&self, route: &ExpertRoute, queue: &Queue<'_>) -> Result<()> {
-        let ExpertRoute::Portable(route) = route;
         // SAFETY: passed on to the caller, and the terms have a row for each choice.
         unsafe {
+            let route = match route {
+                ExpertRoute::Tuned(route) => return route.launch(self, queue),
+                ExpertRoute::Portable(route) => route,
+            };
             if self.shares.is_none() {
                 return Multiply::with_experts(self, self.y).launch(route, queue);
             }

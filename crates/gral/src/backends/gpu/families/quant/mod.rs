@@ -13,6 +13,7 @@ use gral_kernels::{Entry, Kernel};
 use self::pack::{kernel_format, planes};
 pub(crate) use self::pack::{pack_row, packed_row_bytes};
 use self::portable::{Multiply, PortableRoute};
+use self::tuned::Tuned;
 use crate::backend::{DequantizeOp, GemmOp, QuantMatmulOp, Tensor, Weights};
 use crate::backends::gpu::{Card, GROUP, Launch, Planned, Queue, Route, params};
 use crate::format::Encoding;
@@ -80,12 +81,7 @@ fn threads_for(queue: &Queue<'_>, items: usize) -> usize {
 }
 
 pub(crate) enum MatmulRoute {
-    Matvec(Kernel<MatvecOneArgs>, Launch),
-    Mma {
-        stage: Kernel<StageArgs>,
-        product: Kernel<StageArgs>,
-        launch: Launch,
-    },
+    Tuned(Tuned<MatvecOneArgs>),
     Portable(PortableRoute),
     /// The vendor's GEMM, on panels of dequantized weights unless they are plain floats. Without one, a portable kernel.
     Gemm,
@@ -94,8 +90,7 @@ pub(crate) enum MatmulRoute {
 impl Route for MatmulRoute {
     fn kernel(&self) -> Entry {
         match self {
-            Self::Matvec(kernel, _) => kernel.entry,
-            Self::Mma { product, .. } => product.entry,
+            Self::Tuned(route) => route.kernel(),
             Self::Portable(route) => route.kernel(),
             Self::Gemm => generic::QUANT_PREPARE.entry,
         }
@@ -103,7 +98,7 @@ impl Route for MatmulRoute {
 
     fn group(&self) -> u32 {
         match self {
-            Self::Matvec(_, launch) => launch.group,
+            Self::Tuned(route) => route.group(),
             Self::Portable(route) => route.group(),
             _ => 1,
         }
@@ -118,7 +113,7 @@ impl Planned for QuantMatmulOp {
         let is_direct =
             matches!(self.weights.format, QuantFormat::F16 | QuantFormat::BF16) && narrow_type(self, card).is_some();
         let most_for_dots = if is_direct { MATVEC_TOKENS } else { DOT_TOKENS };
-        tuned::choose(self, card).filter(|_| self.bias.is_none()).unwrap_or_else(|| {
+        Tuned::of_product(self, card).map(MatmulRoute::Tuned).unwrap_or_else(|| {
             if self.x.dims::<2>()[0] > most_for_dots && !card.is_opencl() {
                 MatmulRoute::Gemm
             } else {
@@ -128,16 +123,11 @@ impl Planned for QuantMatmulOp {
     }
 
     unsafe fn launch(&self, route: &MatmulRoute, queue: &Queue<'_>) -> Result<()> {
-        // SAFETY: passed on to the caller. The route has checked the alignment, and that the tokens fit shared memory.
+        // SAFETY: passed on to the caller.
         unsafe {
-            match *route {
-                MatmulRoute::Matvec(kernel, launch) => {
-                    queue.launch(kernel, &launch, &MatvecOneArgs { args: tuned::matmul(self) })
-                }
-                MatmulRoute::Mma { stage, product, launch } => {
-                    tuned::launch_mma(self, [stage, product], &launch, queue)
-                }
-                MatmulRoute::Portable(route) => Multiply::plain(self).launch(&route, queue),
+            match route {
+                MatmulRoute::Tuned(route) => route.launch(self, queue),
+                MatmulRoute::Portable(route) => Multiply::plain(self).launch(route, queue),
                 MatmulRoute::Gemm if queue.call.stream().blas().is_none() => queue.run(&Multiply::plain(self)),
                 MatmulRoute::Gemm => in_steps(queue, self),
             }

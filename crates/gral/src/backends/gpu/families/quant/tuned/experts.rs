@@ -1,0 +1,69 @@
+//! The tuned products with experts.
+
+use gral_kernels::families::quant::*;
+
+use super::super::grouping::{Grouping, row_stride, sum_shares};
+use super::super::pack::planes;
+use super::tensor_cores::Tiling;
+use super::{Tuned, is_readable, matvec};
+use crate::backend::{ExpertMatmulOp, Memory, Tensor};
+use crate::backends::gpu::{Card, Field, Queue, params};
+use crate::{DType, Result};
+
+impl Tuned<MatvecChosenArgs> {
+    /// `None` where no tuned kernel serves.
+    pub fn of_experts(op: &ExpertMatmulOp, card: &Card) -> Option<Self> {
+        // Grouping takes two more launches, and pays once many choices are of an expert that another has too.
+        let is_sparse = op.experts.dims::<2>()[0] == 1 || 2 * op.experts.len() <= op.count;
+        let by_choice = || is_sparse.then(|| matvec::of_experts(op, card)).flatten();
+        let grouped = || Tiling::of_experts(op, card).filter(|_| !op.precise).map(Self::TensorCores);
+        is_readable(&op.weights, op.x, card).then(|| by_choice().or_else(grouped)).flatten()
+    }
+
+    /// # Safety
+    ///
+    /// As for `Planned::launch`.
+    pub unsafe fn launch(&self, op: &ExpertMatmulOp, queue: &Queue<'_>) -> Result<()> {
+        let tiling = match self {
+            Self::TensorCores(tiling) => tiling,
+            Self::Matvec(kernel, launch) => {
+                let choices = op.experts.dims::<1>()[0];
+                let args = params! { MatvecChosenArgs {
+                    args: matmul(op, op.y, op.residual), experts: op.experts, index_type: op.experts.dtype,
+                    shares: op.shares, count: op.count as u32, choices: choices as u32,
+                    inputs: (choices / op.choices_per_input()) as u32, fault: queue.call.fault(),
+                } };
+                // SAFETY: the route has checked the alignment and the shared memory, and the kernel checks each choice.
+                return unsafe { queue.launch(*kernel, launch, &args) };
+            }
+        };
+        // Rounding a term as the sum will be rounded halves the bytes that pass through memory.
+        let term_type = if op.y.dtype == DType::BF16 { DType::BF16 } else { DType::F32 };
+        let shape = [op.experts.len(), op.y.dims::<1>()[0]];
+        let terms = op.shares.map(|_| queue.call.scratch_tensor(term_type, &shape)).transpose()?;
+        // SAFETY: passed on to the caller. The tiles have the tiling's height, and the terms a row for each choice.
+        unsafe {
+            let Grouping { order, tiles } = Grouping::launch(queue, op, tiling.height)?;
+            let args = matmul(op, terms.unwrap_or(op.y), None);
+            let passes = Passes {
+                tiles: Field::of(tiles),
+                order: Field::of(order),
+                experts: op.count as u32,
+                choices_per_input: op.choices_per_input() as u32,
+                ..tiling.passes(&args, queue)?
+            };
+            tiling.launch(args, passes, queue)?;
+            terms.map_or(Ok(()), |terms| sum_shares(queue, op, terms))
+        }
+    }
+}
+
+fn matmul(op: &ExpertMatmulOp, y: Tensor, residual: Option<Tensor>) -> Matmul {
+    let ExpertMatmulOp { weights, x, swiglu, .. } = *op;
+    params! { Matmul {
+        weights: weights.memory, x, norm: None::<Memory>, bias: None::<Memory>, residual, y,
+        layout: planes(weights.format, op.rows(), weights.cols), x_stride: row_stride(x),
+        residual_stride: residual.map_or(0, row_stride), y_stride: row_stride(y), tokens: op.experts.len() as u32,
+        x_type: x.dtype, bias_type: DType::F32, y_type: y.dtype, swiglu, eps: 0.0,
+    } }
+}

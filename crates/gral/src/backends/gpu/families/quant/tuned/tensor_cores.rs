@@ -1,0 +1,204 @@
+//! Shares out a product among the groups of the kernels on tensor cores.
+
+use gral_kernels::Kernel;
+use gral_kernels::families::quant::*;
+use gral_kernels::shared::FloatType;
+
+use super::super::grouping::Grouping;
+use super::super::pack::kernel_format;
+use crate::Result;
+use crate::backend::{ExpertMatmulOp, Memory, Weights};
+use crate::backends::gpu::{Card, GROUP, Launch, Queue, params};
+
+/// Thin groups of fewer measure slower.
+const FEWEST_WARPS: usize = 4;
+/// The passes that run side by side on the same rows.
+const BAND: usize = 16;
+/// The most tokens in a pass of Hopper's kernel are one of these.
+const HOPPER_HEIGHTS: [usize; 5] = [16, 32, 64, 96, 128];
+const WARP_GROUP_ROWS: usize = 64;
+const BLOCK_BYTES: usize = (2 * BLOCK_PAIRS + SUMS_PADDING) * size_of::<f32>();
+const WIDE_HEIGHT: usize = MMA_TILE * WIDE_TOKEN_TILES;
+const WIDE_ROWS: usize = 2 * MMA_TILE * WIDE_TILES * WIDE_WARPS;
+
+/// The two launches of a product.
+pub(crate) struct Tiling {
+    stage: Kernel<StageArgs>,
+    pub product: Kernel<StageArgs>,
+    sum_splits: Option<Kernel<StageArgs>>,
+    /// The most tokens in a pass.
+    pub height: usize,
+    passes: usize,
+    /// The blocks of rows, and the groups that share the columns of each.
+    blocks: usize,
+    splits: usize,
+    slots: usize,
+    warps: usize,
+    shared_bytes: usize,
+}
+
+/// A matrix, and how many passes of how many tokens go over it.
+#[derive(Clone, Copy)]
+struct Work {
+    format: Format,
+    rows: usize,
+    cols: usize,
+    height: usize,
+    passes: usize,
+}
+
+fn knob(place: usize) -> Option<usize> {
+    std::env::var("GRAL_Q").ok()?.split(',').nth(place)?.parse().ok().filter(|&it| it > 0)
+}
+
+impl Tiling {
+    pub fn of_tokens(weights: &Weights, tokens: usize, card: &Card) -> Option<Self> {
+        let (format, Weights { rows, cols, .. }) = (kernel_format(weights.format), *weights);
+        let work = |height| Work { format, rows, cols, height, passes: tokens.div_ceil(height) };
+        let even = tokens.div_ceil(tokens.div_ceil(knob(4).unwrap_or(128)));
+        let height = HOPPER_HEIGHTS.into_iter().find(|&height| height >= even)?;
+        let tiling = work(height).on_hopper(card).filter(|_| knob(0) != Some(9)).or_else(|| {
+            // The thin kernels are faster where sharing out the columns keeps more of the device busy.
+            let groups = tokens.div_ceil(WIDE_HEIGHT) * rows.div_ceil(WIDE_ROWS);
+            let fills = 3 * groups >= 2 * card.multiprocessors as usize || cols <= 3 * STEP_COLUMNS;
+            work(tokens.next_power_of_two().clamp(MMA_TILE, if fills { WIDE_HEIGHT } else { WIDE_HEIGHT / 2 }))
+                .on_mma(card)
+        });
+        tiling.filter(|tiling| tiling.fits(card))
+    }
+
+    pub fn of_experts(op: &ExpertMatmulOp, card: &Card) -> Option<Self> {
+        let (format, rows, cols) = (kernel_format(op.weights.format), op.rows(), op.weights.cols);
+        let work = |height| Work { format, rows, cols, height, passes: Grouping::most_tiles(op, height) };
+        // Most experts' choices then fit one pass.
+        let ample = (2 * op.experts.len()).div_ceil(op.count).next_power_of_two();
+        let tiling = work(knob(4).unwrap_or(ample.clamp(16, 128)))
+            .on_hopper(card)
+            .filter(|_| knob(0).map_or(ample > 8, |it| it != 9));
+        tiling.or_else(|| work(ample.clamp(MMA_TILE, WIDE_HEIGHT)).on_mma(card)).filter(|tiling| tiling.fits(card))
+    }
+
+    fn fits(&self, card: &Card) -> bool {
+        self.blocks.max(self.passes.div_ceil(BAND)) <= card.max_groups[1] as usize
+    }
+
+    /// Takes scratch memory for the tokens, which are the op's own in their order.
+    pub fn passes(&self, args: &Matmul, queue: &Queue<'_>) -> Result<Passes> {
+        let (places, cols) = (self.passes * self.height, args.layout.cols as usize);
+        let blocks = self.blocks * self.warps / 4;
+        let partials = self.sum_splits.map(|_| queue.call.scratch(self.splits * blocks * places * BLOCK_BYTES));
+        let quads = [
+            (args.y, args.y_stride, args.y_type),
+            (args.residual, args.residual_stride, args.y_type),
+            (args.bias, 0, args.bias_type),
+        ];
+        let has_whole_quads = args.layout.rows.is_multiple_of(8)
+            && quads.iter().all(|&(first, stride, dtype)| {
+                stride.is_multiple_of(4) && first.0.is_multiple_of(if dtype == FloatType::F32 { 16 } else { 8 })
+            });
+        let stage_team = match args.tokens / queue.card.multiprocessors {
+            0 => STAGE_GROUP,
+            1..32 => GROUP as usize,
+            _ => 32,
+        };
+        let stage_team = knob(5).unwrap_or(stage_team).min(cols.div_ceil(8).next_power_of_two()).max(32);
+        Ok(params! { Passes {
+            staged: queue.call.scratch(2 * places * cols.next_multiple_of(STEP_COLUMNS))?,
+            factors: queue.call.scratch(places * size_of::<f32>())?, partials: partials.transpose()?,
+            tiles: None::<Memory>, order: None::<Memory>, count: self.passes as u32, height: self.height as u32,
+            experts: 0, choices_per_input: 1, splits: self.splits as u32, slots: self.slots as u32, has_whole_quads,
+            stage_team: stage_team as u32,
+        } })
+    }
+
+    /// Rounds the tokens into scratch memory, and multiplies them.
+    ///
+    /// # Safety
+    ///
+    /// `args` describes an op with aligned inputs that this was made for, and `passes` is this one's.
+    pub unsafe fn launch(&self, args: Matmul, passes: Passes, queue: &Queue<'_>) -> Result<()> {
+        let places = if passes.experts == 0 { args.tokens } else { passes.count * passes.height };
+        let group = if passes.stage_team == 32 { GROUP } else { passes.stage_team };
+        let stage = Launch::new([places.div_ceil(group / passes.stage_team), 1, 1], group);
+        let bands = self.passes.div_ceil(BAND);
+        let groups = [self.passes.div_ceil(bands) * self.splits, self.blocks, bands].map(|count| count as u32);
+        let product = Launch {
+            shared_bytes: self.shared_bytes as u32,
+            cluster: if self.sum_splits.is_some() { 1 } else { self.splits as u32 },
+            ..Launch::new(groups, 32 * self.warps as u32)
+        };
+        let blocks = args.layout.rows.div_ceil(2 * BLOCK_PAIRS as u64) as u32;
+        let teams = passes.height / if args.swiglu == 0 { 8 } else { 16 };
+        let ending = Launch::new([teams, blocks, passes.count], BLOCK_TEAM as u32);
+        let args = StageArgs { args, passes };
+        // SAFETY: the scratch memory holds whole passes of whole steps, and the kernels keep to the op's rows and columns.
+        unsafe {
+            queue.launch(self.stage, &stage, &args)?;
+            queue.launch(self.product, &product, &args)?;
+            self.sum_splits.map_or(Ok(()), |kernel| queue.launch(kernel, &ending, &args))
+        }
+    }
+}
+
+impl Work {
+    /// Groups that start early go wherever there is room. Too much memory for two keeps them a multiprocessor each.
+    fn bytes_apart(groups: usize, card: &Card) -> usize {
+        if groups <= card.multiprocessors as usize { card.max_shared_bytes / 2 + 1024 } else { 0 }
+    }
+
+    fn sums_bytes(&self, rows: usize) -> usize {
+        self.height * (rows + SUMS_PADDING) * size_of::<f32>()
+    }
+
+    /// The height is that of one of the four kernels.
+    fn on_mma(self, card: &Card) -> Option<Tiling> {
+        let Self { format, rows, cols, height, passes } = self;
+        let stage = card.runs(mma::STAGE.get(format))?;
+        let tiling = |product, blocks, warps, shared_bytes| {
+            Some(Tiling {
+                stage,
+                product,
+                sum_splits: None,
+                height,
+                passes,
+                blocks,
+                splits: 1,
+                slots: 0,
+                warps,
+                shared_bytes,
+            })
+        };
+        let (kernels, tiles, resident_warps) = match height / MMA_TILE {
+            THIN_8_TOKEN_TILES => (mma::THIN_8, THIN_8_TILES, THIN_8_WARPS),
+            THIN_16_TOKEN_TILES => (mma::THIN_16, THIN_16_TILES, THIN_16_WARPS),
+            THIN_32_TOKEN_TILES => (mma::THIN_32, THIN_32_TILES, THIN_32_WARPS),
+            _ => {
+                let blocks = rows.div_ceil(WIDE_ROWS);
+                let bytes = (WIDE_SLOTS * WIDE_TOKEN_TILES * SLAB_BYTES).max(Self::bytes_apart(blocks * passes, card));
+                return tiling(mma::WIDE.get(format)?, blocks, WIDE_WARPS, bytes);
+            }
+        };
+        let group_rows = 2 * MMA_TILE * tiles;
+        let blocks = rows.div_ceil(group_rows);
+        // A warp's start and end cost as much as a few steps, so there are only as many as it takes to fill the device.
+        let warps = resident_warps / (blocks * passes).div_ceil(card.multiprocessors as usize);
+        let warps = warps.clamp(FEWEST_WARPS, THIN_MOST_WARPS).min(cols.div_ceil(STEP_COLUMNS));
+        tiling(kernels.get(format)?, blocks, warps, warps * self.sums_bytes(group_rows))
+    }
+
+    fn on_hopper(self, card: &Card) -> Option<Tiling> {
+        let Self { format, rows, cols, height, passes } = self;
+        let (stage, product) = (card.runs(hopper::STAGE.get(format))?, hopper::WARP_GROUPS.get(format)?);
+        let warp_groups = knob(0).unwrap_or(4);
+        let blocks = rows.div_ceil(warp_groups * WARP_GROUP_ROWS);
+        let room = card.multiprocessors as usize * HOPPER_WARP_GROUPS / (warp_groups * blocks * passes);
+        let splits = knob(1).unwrap_or(room.min(cols / (2 * STEP_COLUMNS)).clamp(1, MOST_SPLITS));
+        let sum_splits = hopper::SUM_SPLITS.get(format).filter(|_| splits > 1 && knob(6).is_none());
+        let slot_bytes = (4 * height.min(HOPPER_LOW)).max(2 * height) * PANEL_BYTES;
+        let slots = knob(2).unwrap_or(3);
+        let apart = if knob(3).is_some() { Self::bytes_apart(blocks * passes * splits, card) } else { 0 };
+        let bytes = (slots * slot_bytes).max(warp_groups * height * BLOCK_BYTES) + HOPPER_ALIGNMENT;
+        let (warps, shared_bytes) = (4 * warp_groups, bytes.max(apart));
+        Some(Tiling { stage, product, sum_splits, height, passes, blocks, splits, slots, warps, shared_bytes })
+    }
+}

@@ -1,0 +1,203 @@
+// A matrix times more than a few tokens, on Hopper's tensor cores.
+//
+// A warp group takes 32 pairs of rows, which it decodes into the left side of its products. The tokens are the right
+// side, and pass through a ring of shared memory a slab at a time. A multiprocessor has four warp groups, so that some
+// decode or wait for weights while others multiply. Where there are too few tiles to fill the device, the groups of a
+// cluster split a tile's columns.
+
+#include "cluster_memory.h"
+#include "mma/sm90a_narrow.h"
+#include "mma_ending.h"
+
+#ifndef OVERLAP
+#define OVERLAP 0
+#endif
+#ifndef PANELS_AT_ONCE
+#define PANELS_AT_ONCE 2
+#endif
+#ifndef ROLL
+#define ROLL 64
+#endif
+
+struct GroupState {
+    u64 full[HOPPER_SLOTS];
+    // The warp groups that are done with each slot.
+    u32 leavers[HOPPER_SLOTS];
+    // Copies of the pass's, which are near when the sums are done.
+    u32 choices[HOPPER_HEIGHT];
+    float factors[HOPPER_HEIGHT];
+};
+
+// The shuffle keeps the compiler from working an address out again at each use.
+template <typename Value> GRAL_FN Value* held_address(Value* shared) {
+    return (Value*)__cvta_shared_to_generic(gral_shuffle(shared_address(shared), 0));
+}
+
+// A run of staged tokens, which passes through the slots in loads of some panels each.
+struct TokenRing {
+    GroupState& state;
+    u8* places;
+    const u8* next;
+    u32 slots, slot_bytes, load_bytes;
+    // The loads that no slot has had room for.
+    i32 left;
+    u32 slot = 0, parity = 0;
+
+    __device__ void request(const u8* from, u32 slot) const {
+        expect_bytes(state.full + slot, load_bytes);
+        copy_bulk(places + slot * slot_bytes, from, load_bytes, state.full + slot);
+    }
+
+    __device__ void start() {
+        if (gral_thread() < GRAL_MIN(slots, (u32)left)) request(next + gral_thread() * load_bytes, gral_thread());
+        next += slots * load_bytes, left -= slots;
+    }
+
+    __device__ u64 await() const {
+        await_phase(state.full + slot, parity);
+        return describe(places + slot * slot_bytes, 0);
+    }
+
+    // The last warp group to leave a slot fills it again, so none waits for another.
+    __device__ void leave(u32 slot) {
+        const u32 last = gral_group_size() / WARP_GROUP - 1;
+        if (left > 0 && gral_thread() % WARP_GROUP == 0 && atomicInc(state.leavers + slot, last) == last) request(next, slot);
+        next += load_bytes, left--;
+    }
+
+    __device__ void move_on() {
+        if (++slot == slots) slot = 0, parity ^= 1;
+    }
+};
+
+GRAL_FN float* partials_of(const Passes& passes, const Pass& pass, u32 block, u32 split) {
+    return passes.partials + (((u64)block * passes.splits + split) * passes.count * passes.height + pass.first) * SUMS_STRIDE;
+}
+
+GRAL_FN u32 own_block() { return gral_group_y() * (gral_group_size() / WARP_GROUP) + gral_thread() / WARP_GROUP; }
+
+// The steps that a group takes of its tile.
+struct Steps {
+    u32 first, end;
+};
+
+// Puts the sums in `block`, once all the group's products are done.
+template <u32 WIDTH, bool IS_LOW>
+GRAL_FN void multiply_tile(const Matmul& args, const Passes& passes, const Pass& pass, GroupState& state, u8* shared,
+                           Steps steps, step_in_flight<1>& ahead) {
+    constexpr u32 STEP_PANELS = 2 * GROUPS, LOAD_PANELS = IS_LOW ? STEP_PANELS : 2, AT_ONCE = WIDTH <= 64 && !PLAIN ? PANELS_AT_ONCE : 1;
+    constexpr bool OVERLAPS = WIDTH <= OVERLAP && !PLAIN;
+    constexpr bool ROLLS = WIDTH > ROLL || PLAIN;
+    const u32 panel_bytes = panel_tokens(pass.count) * PANEL_BYTES;
+    const u8* staged = staged_from(args, passes, pass.first) + (u64)steps.first * STEP_PANELS * panel_bytes;
+    TokenRing ring = {state, shared, staged, passes.slots, LOAD_PANELS * PANEL_BYTES * WIDTH,
+                      LOAD_PANELS * panel_bytes, (i32)((steps.end - steps.first) * (STEP_PANELS / LOAD_PANELS))};
+    ring.start();
+    if (gral_thread() < pass.count) {
+        state.choices[gral_thread()] = pass.row_of_y(gral_thread());
+        state.factors[gral_thread()] = pass.factors[gral_thread()];
+    }
+
+    Fragment sums[WIDTH / 8] = {};
+    u32 before = 0;
+    GRAL_NO_UNROLL for (u32 step = steps.first; step < steps.end; step++) {
+        const step_in_flight<1> held = ahead;
+        const bool more = step + 1 < steps.end;
+        // Wide sums leave no registers for a whole step ahead, so each half takes the place of the one just used.
+        if (!ROLLS && more) ahead.fetch(args.layout, step + 1);
+        auto refetch = [&](u32 done) {
+            if (ROLLS && more && done == GROUPS) ahead.fetch<FIRST_HALF>(args.layout, step + 1);
+            if (ROLLS && more && done == 2 * GROUPS) ahead.fetch<SECOND_HALF>(args.layout, step + 1);
+        };
+        u64 load;
+        GRAL_UNROLL for (u32 panel = 0; panel < STEP_PANELS; panel += AT_ONCE) {
+            u32 weights[4 * AT_ONCE][4];
+            GRAL_UNROLL for (u32 i = 0; i < 4 * AT_ONCE; i++) held.decode(panel / 2, 0, panel % 2 * 4 + i, weights[i]);
+            pin(weights);
+            if (!PLAIN) refetch(panel + AT_ONCE);
+            if (panel % LOAD_PANELS == 0) load = ring.await();
+            if (OVERLAPS) await_products<0>();
+            begin_products();
+            GRAL_UNROLL for (u32 i = 0; i < 4 * AT_ONCE; i++) {
+                multiply_by_rows<MMA_TYPE>(sums, weights[i], load + (panel % LOAD_PANELS + i / 4) * (panel_bytes / 16) + i % 4 * 2);
+            }
+            commit_products();
+            if (OVERLAPS && panel % LOAD_PANELS == 0 && (panel || step > steps.first)) ring.leave(before);
+            if (!OVERLAPS) await_products<0>();
+            // Plain weights are the left side as they were loaded, so their registers are free only now.
+            if (PLAIN) refetch(panel + AT_ONCE);
+            if ((panel + AT_ONCE) % LOAD_PANELS) continue;
+            if (!OVERLAPS) ring.leave(ring.slot);
+            before = ring.slot;
+            ring.move_on();
+        }
+    }
+    await_products<0>();
+    pin(sums);
+    const u32 pair = gral_thread() % WARP_GROUP / 32 * 8;
+    if (passes.partials) {
+        float* block = partials_of(passes, pass, own_block(), gral_group() % passes.splits);
+        GRAL_UNROLL for (u32 i = 0; i < WIDTH / 8; i++) put_sums(block, pair, 8 * i, sums[i].values);
+        return;
+    }
+    gral_barrier();
+    float* own = (float*)shared + gral_thread() / WARP_GROUP * passes.height * SUMS_STRIDE;
+    GRAL_UNROLL for (u32 i = 0; i < WIDTH / 8; i++) put_sums(own, pair, 8 * i, sums[i].values);
+}
+
+GRAL_KERNEL_RESIDENT(warp_groups, HOPPER_WARP_GROUPS * WARP_GROUP, 1)(const Matmul args, const Passes passes) {
+    GRAL_LAUNCH_DEPENDENTS();
+    GRAL_DYNAMIC_SHARED(u8, unaligned);
+    __shared__ GroupState group_state;
+    GroupState& state = *held_address(&group_state);
+    u8* shared = held_address(unaligned + -shared_address(unaligned) % HOPPER_ALIGNMENT);
+    if (gral_thread() < passes.slots) {
+        start_barrier(state.full + gral_thread(), 1);
+        state.leavers[gral_thread()] = 0;
+        fence_for_copies();
+    }
+    Pass pass = own_pass(args, passes);
+    if (!pass.count) return;
+    const u32 split = gral_group() % passes.splits, all = pass.has_weights ? steps_of(args) : 0;
+    const Steps steps = {all * split / passes.splits, all * (split + 1) / passes.splits};
+
+    step_in_flight<1> ahead(args, pass.weights, own_block() * BLOCK_PAIRS + gral_thread() % WARP_GROUP / 32 * 8);
+    ahead.fetch(args.layout, steps.first);
+#if EARLY
+    for (u32 i = 1; i <= EARLY && steps.first + i < steps.end; i++) {
+        const u32 at = (u32)args.layout.numbers + (steps.first + i) * 128 + gral_thread() % 2 * 64;
+        if (at < (u32)args.layout.row_bytes) gral_prefetch((gral_thread() & 2 ? ahead.starts[1] : ahead.starts[0]) + at);
+    }
+#endif
+    gral_barrier();
+    GRAL_WAIT();
+
+    // The shuffle tells the compiler that whatever follows from this is the same for every lane.
+    pass.count = gral_shuffle(pass.count, 0);
+#define TILE(width) multiply_tile<width, (width <= HOPPER_LOW)>(args, passes, pass, state, shared, steps, ahead)
+    if (pass.count <= 16) TILE(16);
+    else if (pass.count <= 32) TILE(32);
+    else if (pass.count <= 64) TILE(64);
+    else if (pass.count <= 96) TILE(96);
+    else TILE(128);
+    if (passes.partials) return;
+
+    const float* sums = (const float*)shared + gral_thread() / WARP_GROUP * passes.height * SUMS_STRIDE;
+    pass.choices = state.choices, pass.factors = state.factors;
+    if (passes.splits == 1) {
+        gral_barrier();
+        return finish_block<4, 1>(args, passes, pass, own_block(), 0, 1, [&](u32) { return sums; });
+    }
+    cluster_barrier();
+    finish_block<2, MOST_SPLITS>(args, passes, pass, own_block(), split, passes.splits, [&](u32 i) { return cluster_shared(sums, i); });
+    // A group's shared memory ends with it.
+    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+// The grid is the tokens' teams, the blocks, and the passes.
+GRAL_KERNEL(sum_splits, BLOCK_TEAM)(const Matmul args, const Passes passes) {
+    GRAL_START();
+    const Pass pass = pass_of(args, passes, gral_group_z());
+    finish_block<1, MOST_SPLITS>(args, passes, pass, gral_group_y(), gral_group(), gral_groups(),
+                                 [&](u32 i) { return partials_of(passes, pass, gral_group_y(), i); });
+}

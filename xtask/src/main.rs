@@ -48,7 +48,10 @@ fn main() -> ExitCode {
         Task::CheckApi(options) => api::check(&options),
         Task::CheckPackages => packages::check(),
         Task::CheckTargets => targets::check(),
-        Task::FetchRocm => gral_xtask::rocm::libraries().and(gral_xtask::rocm::older_libraries()).map(drop),
+        Task::FetchRocm => {
+            use gral_xtask::rocm::{hipblaslt, libraries, older_libraries};
+            libraries().and(hipblaslt()).and(older_libraries()).map(drop)
+        }
         Task::Test(options) => test::run(&options),
     })
 }

@@ -16,8 +16,7 @@ use crate::{output, run};
 pub const RELEASE: &str = "7.2.4";
 
 const PACKAGES: [&str; 3] = ["libamdhip64-dev", "librocblas-dev", "libmiopen-dev"];
-/// Only their headers are fetched: the library has 257 MB of kernels.
-const HIPBLASLT: [&str; 2] = ["libhipblaslt-dev", "libhipblas-common-dev"];
+const HIPBLASLT_HEADERS: [&str; 2] = ["libhipblaslt-dev", "libhipblas-common-dev"];
 const SUITES: [&str; 2] = ["experimental", "sid"];
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 /// MIOpen's tuning tables: a gigabyte that only a real GPU has a use for.
@@ -31,7 +30,8 @@ pub fn headers() -> Result<(PathBuf, String)> {
 
 /// The folder of hipBLASLt's headers, which need [the others](headers).
 pub fn hipblaslt_headers() -> Result<PathBuf> {
-    let folder = cached(&format!("hipblaslt-{RELEASE}-headers"), |folder| unpack(folder, &["download"], &HIPBLASLT))?;
+    let folder =
+        cached(&format!("hipblaslt-{RELEASE}-headers"), |folder| unpack(folder, &["download"], &HIPBLASLT_HEADERS))?;
     Ok(folder.join("usr/include"))
 }
 
@@ -43,6 +43,11 @@ pub fn libraries() -> Result<PathBuf> {
         unpack(folder, &["install", "--download-only", "--no-install-recommends"], &PACKAGES)
     })?;
     Ok(folder.join("usr/lib/x86_64-linux-gnu"))
+}
+
+/// Fetches hipBLASLt, which depends on nothing but [the others](libraries): 0.9 GB.
+pub fn hipblaslt() -> Result<PathBuf> {
+    cached("hipblaslt", |folder| unpack(folder, &["download"], &["libhipblaslt1"]))
 }
 
 /// A command that runs `program` with the dynamic loader and the C library in `libraries`.

@@ -84,7 +84,7 @@ fn the_cases_pass_at_warp_64() -> Outcome {
     let checked = check(&mut command, &format!("--device rocm:0 --unused-kernels {NOT_FOR_CLUSTERS}"))?;
     checked.assert_all_pass(4000);
     let unused: Vec<_> = checked.errors.lines().filter_map(|line| line.strip_prefix("no case reached ")).collect();
-    assert_eq!(unused, ["conv_epilogue/conv_epilogue"], "only the kernel that follows MIOpen has no use here");
+    assert_eq!(unused, ["conv_epilogue/conv_epilogue", "gemm_steps/gemm_finish"], "only those follow a library");
     Ok(())
 }
 
@@ -119,21 +119,27 @@ fn products_are_right_through_rocblas() -> Outcome {
 }
 
 fn the_libraries_accept_every_call() -> Outcome {
-    let folder = tempfile::tempdir()?;
-    let mut command = harness::with_libraries_on_stand_in(Path::new(GRAL), folder.path())?;
-    let log = folder.path().join("calls");
-    let checked = check(command.env("GRAL_STANDIN_LOG", &log), "--device rocm:0 --filter gemm,conv")?;
-    checked.assert_only_numbers_are_wrong(300);
-    assert!(
-        !checked.errors.contains("MIOpen Error") && !checked.errors.contains("rocBLAS error"),
-        "{}",
-        checked.errors
-    );
-    // A call that a library refuses goes to gral's own kernel, and would pass.
-    let log = fs::read_to_string(log)?;
-    let fallback = log.lines().find(|line| line.starts_with("  runs gemm_") || line.starts_with("  runs winograd"));
-    assert_eq!(fallback, None);
-    Ok(())
+    // How many kernels of each name ran for some cases.
+    let runs = |cases: &str, at_least: usize| -> Outcome<_> {
+        let folder = tempfile::tempdir()?;
+        let mut command = harness::with_libraries_on_stand_in(Path::new(GRAL), folder.path())?;
+        let log = folder.path().join("calls");
+        let checked = check(command.env("GRAL_STANDIN_LOG", &log), &format!("--device rocm:0 {cases}"))?;
+        checked.assert_only_numbers_are_wrong(at_least);
+        let complaints = ["MIOpen Error", "rocBLAS error", "rocblaslt error"];
+        assert!(!complaints.iter().any(|text| checked.errors.contains(text)), "{}", checked.errors);
+        let log = fs::read_to_string(log)?;
+        Ok(move |name: &str| log.lines().filter(|line| line.starts_with("  runs ") && line.contains(name)).count())
+    };
+    // A call that a library refuses goes to gral's own kernel, and would pass. This device has no FP8.
+    let products = runs("--filter gemm --exclude fp8,f8e4m3", 200)?;
+    assert_eq!(["gemm_tiled", "gemm_direct"].map(&products), [0; 2]);
+    assert!(products("_Bias_") >= 5, "hipBLASLt took no product");
+    let planes = runs("--filter conv --exclude nhwc,search", 60)?;
+    assert!(planes("Im2d2Col") >= 100 && planes("naive_conv") == 0);
+    assert_eq!(runs("--filter nhwc --exclude search,pool,norm", 0)?("naive_conv"), 0);
+    // A search times the naive kernel with the rest.
+    runs("--filter search", 1).map(drop)
 }
 
 /// A prebuilt file is named by a hash of its source and options, and here the adapter has no compiler to fall back on.

@@ -27,7 +27,7 @@ pub const CUDNN_FILES: [&str; 6] = [
 pub fn install(child: &mut Child) -> Outcome {
     // Cargo builds a dependency's shared library beside the test binary.
     let library = std::env::current_exe()?.with_file_name(format!("{DLL_PREFIX}gral_cuda_standin{DLL_SUFFIX}"));
-    for variable in ["GRAL_LIBCUDA", "GRAL_LIBCUBLAS", "GRAL_LIBNCCL"] {
+    for variable in ["GRAL_LIBCUDA", "GRAL_LIBCUBLAS", "GRAL_LIBCUBLASLT", "GRAL_LIBNCCL"] {
         child.env(variable, &library);
     }
     let folder = child.folder().join(CUDNN_FOLDER);

@@ -1,4 +1,4 @@
-//! One shared library that stands in for the CUDA driver, cuBLAS, cuDNN and NCCL, for tests only.
+//! One shared library that stands in for the CUDA driver, cuBLAS, cuBLASLt, cuDNN and NCCL, for tests only.
 //!
 //! It has two devices, whose memory is the host's. Kernels and convolutions compute nothing. Work runs as late as
 //! ordering allows, so that a missing wait gives wrong data. It counts handles, notes each misuse, and can fail any
@@ -12,6 +12,7 @@ mod blas;
 mod control;
 mod dnn;
 mod driver;
+mod lt;
 mod nccl;
 mod state;
 

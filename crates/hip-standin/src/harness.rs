@@ -23,7 +23,7 @@ pub static STAND_IN: Need = Need::new("hip-standin", || {
 });
 
 /// ROCm 7's libraries are in the cache.
-pub static ROCM_7: Need = Need::new("rocm-libraries", || fetched(&rocm_7()));
+pub static ROCM_7: Need = Need::new("rocm-libraries", || fetched(&rocm_7()).and(fetched(&hipblaslt())));
 
 /// ROCm 6's HIP runtime is in the cache.
 pub static ROCM_6: Need = Need::new("rocm-libraries", || fetched(&rocm_6()));
@@ -44,6 +44,10 @@ pub fn rocm_7() -> PathBuf {
     cache().join("downloads/rocm-7/usr/lib/x86_64-linux-gnu")
 }
 
+fn hipblaslt() -> PathBuf {
+    cache().join("downloads/hipblaslt/usr/lib/x86_64-linux-gnu")
+}
+
 /// The folder of ROCm 6's libraries.
 pub fn rocm_6() -> PathBuf {
     cache().join("downloads/rocm-6/prefix/lib")
@@ -57,7 +61,7 @@ pub fn library() -> Outcome<PathBuf> {
 /// Makes `command` find the stand-in as HIP and hiprtc, and find no other library of ROCm.
 pub fn use_stand_in(command: &mut Command) -> Outcome {
     command.env("GRAL_LIBAMDHIP64", library()?).env("GRAL_LIBHIPRTC", library()?);
-    command.env("GRAL_LIBROCBLAS", "none").env("GRAL_LIBMIOPEN", "none");
+    command.env("GRAL_LIBROCBLAS", "none").env("GRAL_LIBHIPBLASLT", "none").env("GRAL_LIBMIOPEN", "none");
     Ok(())
 }
 
@@ -87,7 +91,7 @@ pub fn on_stand_in(tests: Vec<Test>) -> Vec<Test> {
 /// The libraries in `first` take the place of those of the same names.
 pub fn with_rocm_7(program: &Path, first: &Path) -> Outcome<Command> {
     let mut command = Command::new(rocm_7().join("ld-linux-x86-64.so.2"));
-    command.arg("--library-path").arg(env::join_paths([first, &rocm_7()])?).arg(program);
+    command.arg("--library-path").arg(env::join_paths([first, &rocm_7(), &hipblaslt()])?).arg(program);
     Ok(command)
 }
 
@@ -104,8 +108,8 @@ pub fn use_rocm_6(child: &mut Child) -> Outcome {
     Ok(())
 }
 
-/// Makes a command that runs `program` with the real rocBLAS and MIOpen on top of the stand-in. It keeps links and
-/// logs in `folder`.
+/// Makes a command that runs `program` with the real rocBLAS, hipBLASLt and MIOpen on top of the stand-in. It
+/// keeps links and logs in `folder`.
 pub fn with_libraries_on_stand_in(program: &Path, folder: &Path) -> Outcome<Command> {
     #[cfg(unix)]
     std::os::unix::fs::symlink(library()?, folder.join("libamdhip64.so.7"))?;

@@ -51,9 +51,10 @@ fn conforms(id: &str, tiers: &[bool]) -> Outcome {
         device.force_portable(portable)?;
         all_pass(&suite, &device)?;
     }
-    // On CUDA and ROCm, which of these run depends on the libraries that are installed.
+    // Which of these run depends on the libraries that are installed.
     let is_optional = |kernel: &str| {
-        id != "opencl" && ["gemm_generic/", "conv_epilogue/"].iter().any(|name| kernel.starts_with(name))
+        let others = ["gemm_generic/", "gemm_mma_", "gemm_wgmma_", "conv_epilogue/"];
+        kernel == "gemm_steps/gemm_finish" || id != "opencl" && others.iter().any(|name| kernel.starts_with(name))
     };
     let mut unused = device.unused_kernels()?;
     unused.retain(|kernel| !is_optional(kernel));

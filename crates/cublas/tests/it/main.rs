@@ -1,6 +1,6 @@
 //! Products on a real GPU where there is one, and on the stand-in everywhere.
 
-use gral_cublas::{ErrorKind, Gemm, Handle, Layout, Result, sys};
+use gral_cublas::{Epilogue, ErrorKind, Gemm, Handle, Layout, LtHandle, Result, sys};
 use gral_cuda::{Buffer, Context, Device, Float, Graph, MemoryKind, Stream};
 use gral_cuda_standin::Control;
 use gral_testing::{Need, Outcome, Test, tests};
@@ -92,21 +92,68 @@ fn sums_keep_full_precision_unless_tf32_is_asked_for() -> Outcome {
     Ok(())
 }
 
-fn any_call_may_fail() -> Outcome {
-    let status = sys::cublasStatus_t::CUBLAS_STATUS_INTERNAL_ERROR.0;
-    assert!(Control::get()?.fail_each_call(status, || check_layouts(&mut handle()?, 0))? > 15);
+/// A product of 2×8 by 8×4, with a and b laid out as a bit of `code` says, and a bias.
+fn check_bias(handle: &Handle, code: usize) -> Result<()> {
+    let layout = |i: usize| if code >> i & 1 == 1 { Layout::column_major(8) } else { Layout::row_major(8) };
+    let at = |i: usize, row: usize, col: usize| if code >> i & 1 == 1 { 8 * col + row } else { 8 * row + col };
+    let [a, b] = [3, 5].map(|step| (0..64).map(|i| (i * step % 11) as f32).collect::<Vec<_>>());
+    let (device_a, device_b, mut c) =
+        (pinned(handle, a.clone())?, pinned(handle, b.clone())?, pinned(handle, [1f32; 8])?);
+    let (bias, mut lt) = (pinned(handle, [0f32, 1000.0, 2000.0, 3000.0])?, LtHandle::new(handle.stream())?);
+    let gemm = Gemm::new(2, 4, 8).layouts(layout(0), layout(1), Layout::row_major(4)).alpha(2.0).beta(-1.0);
+    let short = lt.gemm(&gemm, &device_a, &device_b, &mut c, Epilogue::default().bias(Some(bias.slice(..3)?)));
+    assert_eq!(short.unwrap_err().kind(), ErrorKind::InvalidArgument);
+    lt.gemm(&gemm, &device_a, &device_b, &mut c, Epilogue::default().bias(Some(bias.slice(..)?)))?;
+    let sum = |row, col| (0..8).map(|k| a[at(0, row, k)] * b[at(1, k, col)]).sum::<f32>();
+    let want: Vec<_> = (0..8).map(|i| 2.0 * sum(i / 4, i % 4) - 1.0 + 1000.0 * (i % 4) as f32).collect();
+    assert_eq!(c.host()?, want, "layouts {code:02b}");
     Ok(())
 }
 
-fn a_hidden_library_is_unavailable() {
-    let error = handle().unwrap_err();
-    assert!(error.kind() == ErrorKind::Unavailable && error.to_string().contains("GRAL_LIBCUBLAS"), "{error}");
+fn a_bias_goes_along_each_row() -> Result<()> {
+    let handle = handle()?;
+    (0..4).try_for_each(|code| check_bias(&handle, code))
+}
+
+fn fp8_takes_each_side_times_its_scale() -> Outcome {
+    let handle = handle()?;
+    // These bytes are 1 and 2.
+    let mut bytes = Buffer::<u8>::new(handle.stream().context(), MemoryKind::Pinned, 1024)?;
+    bytes.host_mut()?.copy_from_slice(&[[0x38; 512], [0x40; 512]].concat());
+    let (of_a, of_b, mut c) =
+        (pinned(&handle, [0.5f32])?, pinned(&handle, [3f32])?, pinned(&handle, [bf16::NAN; 256])?);
+    let gemm = Gemm::new(16, 16, 32).layouts(Layout::row_major(32), Layout::column_major(32), Layout::row_major(16));
+    let (inputs, scales) = ([bytes.slice(..512)?, bytes.slice(512..)?], [of_a.slice(..)?, of_b.slice(..)?]);
+    let queued = LtHandle::new(handle.stream())?.gemm_fp8(&gemm, inputs, scales, &mut c, Epilogue::default());
+    if Device::get(0)?.compute_capability()? < (8, 9) {
+        assert_eq!(queued.unwrap_err().kind(), ErrorKind::Unsupported);
+    } else {
+        queued?;
+        assert_eq!(c.host()?, [bf16::from_f32(96.0); 256]);
+    }
+    Ok(())
+}
+
+fn any_call_may_fail() -> Outcome {
+    let status = sys::cublasStatus_t::CUBLAS_STATUS_INTERNAL_ERROR.0;
+    assert!(Control::get()?.fail_each_call(status, || check_layouts(&mut handle()?, 0))? > 15);
+    assert!(Control::get()?.fail_each_call(status, || check_bias(&handle()?, 2))? > 30);
+    Ok(())
+}
+
+fn a_hidden_library_is_unavailable() -> Result<()> {
+    let stream = Stream::new(&Context::primary(Device::get(0)?)?)?;
+    for error in [Handle::new(&stream).unwrap_err(), LtHandle::new(&stream).unwrap_err()] {
+        assert!(error.kind() == ErrorKind::Unavailable && error.to_string().contains("GRAL_LIBCUBLAS"), "{error}");
+    }
+    Ok(())
 }
 
 fn main() -> std::process::ExitCode {
     let stand_in = vec![
         gral_cuda_standin::test(every_layout_gives_the_same_product),
         gral_cuda_standin::test(a_borrowed_handle_keeps_its_stream_and_modes),
+        gral_cuda_standin::test(a_bias_goes_along_each_row),
         gral_cuda_standin::test(any_call_may_fail),
         Test::of(a_hidden_library_is_unavailable).isolated(|child| {
             gral_cuda_standin::install(child)?;
@@ -118,6 +165,8 @@ fn main() -> std::process::ExitCode {
         every_layout_gives_the_same_product,
         a_borrowed_handle_keeps_its_stream_and_modes,
         sums_keep_full_precision_unless_tf32_is_asked_for,
+        a_bias_goes_along_each_row,
+        fp8_takes_each_side_times_its_scale,
     ];
     // Dropping a handle waits for the whole device, which would break this capture from another test's thread.
     let alone = Test::of(the_first_use_may_be_inside_a_capture).needs(&CUBLAS).isolated(|_| Ok(()));

@@ -190,6 +190,11 @@ fn fill(name: &str, to: usize, pattern: &[u8], count: usize, stream: Handle) -> 
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn hipMemset(to: usize, value: c_int, bytes: usize) -> hipError_t {
+    fill("hipMemset", to, &[value as u8], bytes, NULL_STREAM)
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn hipMemsetAsync(to: usize, value: c_int, bytes: usize, stream: Handle) -> hipError_t {
     fill("hipMemsetAsync", to, &[value as u8], bytes, stream)
 }

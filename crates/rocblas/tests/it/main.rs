@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use gral_hip::{Buffer, Context, Device, Graph, MemoryKind, Stream};
 use gral_hip_standin::harness::{self, ROCM_7};
-use gral_rocblas::{ErrorKind, Gemm, Handle, Layout, sys};
+use gral_rocblas::{Epilogue, ErrorKind, Gemm, Handle, Layout, LtHandle, sys};
 use gral_testing::{Outcome, Test, tests};
 use half::{bf16, f16};
 
@@ -12,6 +12,8 @@ const LOG: &str = "rocblas.log";
 
 fn main() -> ExitCode {
     let logging = &[("ROCBLAS_LAYER", "2"), ("ROCBLAS_LOG_BENCH_PATH", LOG)];
+    let lt_logging =
+        &[("HIPBLASLT_LOG_MASK", "32"), ("HIPBLASLT_LOG_FILE", LOG), ("GRAL_STANDIN_ARCH", "gfx90a,gfx1201")];
     let no_kernels = &[("GRAL_STANDIN_ARCH", "gfx1099")];
     let on_its_own = |test: Test| test.needs(&ROCM_7).isolated(harness::use_rocm_7);
     let two_runtimes = Test::of(another_runtime_is_refused).needs(&ROCM_7).isolated(|child| {
@@ -26,6 +28,7 @@ fn main() -> ExitCode {
     gral_testing::run([
         vec![on_its_own(Test::of(with_no_gpu)), two_runtimes, overlap],
         harness::on_libraries(logging, tests![arguments, a_borrowed_handle_is_left_as_it_was]),
+        harness::on_libraries(lt_logging, tests![a_bias_and_gelu, fp8_where_the_device_has_it]),
         harness::on_libraries(no_kernels, tests![a_device_with_no_kernels_is_refused]),
     ])
 }
@@ -37,6 +40,9 @@ fn stream() -> Outcome<Stream> {
 fn with_no_gpu() -> Outcome {
     for name in sys::FUNCTIONS {
         sys::LIBRARY.symbol(name)?;
+    }
+    for name in sys::lt::FUNCTIONS {
+        sys::lt::LIBRARY.symbol(name)?;
     }
     assert!(gral_rocblas::version()?.0 >= 5);
     gral_hip::check_same_runtime(&sys::LIBRARY)?;
@@ -53,21 +59,65 @@ fn another_runtime_is_refused() -> Outcome {
 }
 
 fn a_device_with_no_kernels_is_refused() -> Outcome {
-    let error = Handle::new(&stream()?).unwrap_err();
-    assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("gfx1099"), "{error}");
+    for error in [Handle::new(&stream()?).unwrap_err(), LtHandle::new(&stream()?).unwrap_err()] {
+        assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("gfx1099"), "{error}");
+    }
     Ok(())
 }
 
 /// The arguments of the product that `body` asks for, as rocBLAS logs them, hold each of `wanted`.
 fn assert_logs(wanted: &[&str], body: impl FnOnce() -> gral_rocblas::Result<()>) -> Outcome {
     body()?;
-    let log = std::fs::read_to_string(LOG)?;
-    let log = format!("{} ", log.lines().last().unwrap_or_default());
-    for part in wanted.iter().chain(&["--compute_type f32_r", "--flags 0"]) {
-        assert!(log.contains(&format!(" {part} ")), "{part} is not in {log}");
-    }
+    let log = last_logged(&[wanted, &["--flags 0"]].concat())?;
     assert!(!log.contains("--atomics_allowed"), "{log}");
     Ok(())
+}
+
+/// The last line of the log, which must sum in f32 and hold each of `wanted`.
+fn last_logged(wanted: &[&str]) -> Outcome<String> {
+    let log = std::fs::read_to_string(LOG)?;
+    let log = format!("{} ", log.lines().rfind(|line| !line.is_empty()).unwrap_or_default());
+    for part in wanted.iter().chain(&["--compute_type f32_r"]) {
+        assert!(log.contains(&format!(" {part} ")), "{part} is not in {log}");
+    }
+    Ok(log)
+}
+
+/// x · wᵀ, for 32 tokens of 128 inputs and 64 outputs.
+fn linear() -> Gemm {
+    Gemm::new(32, 64, 128).layouts(Layout::row_major(128), Layout::column_major(128), Layout::row_major(64))
+}
+
+fn a_bias_and_gelu() -> Outcome {
+    let stream = stream()?;
+    let zeros = |len| Buffer::<f16>::new(stream.context(), MemoryKind::Device, len);
+    let (x, w, bias, mut y) = (zeros(32 * 128)?, zeros(64 * 128)?, zeros(64)?, zeros(32 * 64)?);
+    let (mut handle, epilogue) =
+        (LtHandle::new(&stream)?, Epilogue::default().bias(Some(bias.slice(..)?)).gelu_tanh(true));
+    assert_eq!(handle.version()?.0, 1);
+    // SAFETY: the stream is this test's own, and neither capture is launched.
+    unsafe {
+        Graph::capture(&stream, || handle.gemm(&linear(), &x, &w, &mut y, epilogue))?;
+        let inside = Graph::capture(&stream, || LtHandle::new(&stream).map(drop)).map(drop);
+        assert!(inside.unwrap_err().to_string().contains("during a capture"));
+    }
+    let wanted =
+        ["-m 64 -n 32 -k 128", "--transA T --transB N", "--bias_vector", "--bias_type f16_r", "--activation_type gelu"];
+    last_logged(&wanted).map(drop)
+}
+
+fn fp8_where_the_device_has_it() -> Outcome {
+    let product = |index| {
+        let context = Context::primary(Device::get(index)?)?;
+        let bytes = Buffer::<u8>::new(&context, MemoryKind::Device, 64 * 128)?;
+        let scales = Buffer::<f32>::new(&context, MemoryKind::Device, 1)?;
+        let mut y = Buffer::<bf16>::new(&context, MemoryKind::Device, 32 * 64)?;
+        let mut handle = LtHandle::new(&Stream::new(&context)?)?;
+        handle.gemm_fp8(&linear(), [bytes.slice(..)?; 2], [scales.slice(..)?; 2], &mut y, Epilogue::default())
+    };
+    assert_eq!(product(0).unwrap_err().kind(), ErrorKind::Unsupported);
+    product(1)?;
+    last_logged(&["--a_type f8_r --b_type f8_r", "--d_type bf16_r", "--scaleA 1 --scaleB 1"]).map(drop)
 }
 
 fn arguments() -> Outcome {

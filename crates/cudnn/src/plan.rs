@@ -120,6 +120,9 @@ impl Handle {
 
     fn likeliest(&mut self, convolution: &Convolution) -> Result<Plan> {
         let mut engines = self.engines(convolution)?;
+        if std::env::var_os("GRAL_CUDNN_DEPTHWISE").is_some() {
+            eprintln!("order {:?}", engines.iter().take(6).map(|it| (it.index, it.compiles)).collect::<Vec<_>>());
+        }
         engines.sort_by_key(|engine| engine.compiles);
         let mut bench = Bench::new(self.stream(), convolution)?;
         let mut has_tried = false;

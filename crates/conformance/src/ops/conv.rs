@@ -3,7 +3,7 @@
 use gral::Conv;
 use gral::DType::{self, F16, F32};
 
-use super::gemm::finisher;
+use super::gemm::{finisher, least_factor};
 use super::{Op, only, with};
 use crate::element::Element;
 use crate::generate::data::{Data, NORMAL};
@@ -140,7 +140,8 @@ fn is_padded(job: &Job) -> Solved<bool> {
 fn solve_forward(job: &mut Job) -> Solved {
     let (x, w, shape) = (job.floats("x")?, job.floats("w")?, job.shape("y")?);
     let mut sums = vec![Sum::default(); count(shape)];
-    products(job, ["x", "w", "y"], |xi, wi, yi| sums[yi].add(x[xi] * w[wi]))?;
+    let least = least_factor(job, ["x", "w"])?;
+    products(job, ["x", "w", "y"], |xi, wi, yi| sums[yi].add_product(x[xi], w[wi], least))?;
     let (bias, residual, relu) = (job.optional("bias"), job.optional("residual"), job.params.flag("relu")?);
     let (element, unsure, padded) = (Element::of(job.input("x")?.dtype), not_finite(job, "w", 0)?, is_padded(job)?);
     let output = |(i, sum): (usize, Bounded)| {
@@ -160,7 +161,8 @@ fn solve_forward(job: &mut Job) -> Solved {
 fn solve_data(job: &mut Job) -> Solved {
     let (w, dy, shape) = (job.floats("w")?, job.floats("dy")?, job.shape("dx")?);
     let mut sums = vec![Sum::default(); count(shape)];
-    products(job, ["dx", "w", "dy"], |xi, wi, yi| sums[xi].add(w[wi] * dy[yi]))?;
+    let least = least_factor(job, ["w", "dy"])?;
+    products(job, ["dx", "w", "dy"], |xi, wi, yi| sums[xi].add_product(w[wi], dy[yi], least))?;
     let unsure = not_finite(job, "w", 1)?;
     let output = |(i, sum): (usize, Bounded)| sum.or_nan_if(unsure[i / (shape[2] * shape[3]) % unsure.len()]);
     job.put("dx", finished(job, &sums)?.into_iter().enumerate().map(output))
@@ -169,7 +171,8 @@ fn solve_data(job: &mut Job) -> Solved {
 fn solve_filter(job: &mut Job) -> Solved {
     let (x, dy, shape) = (job.floats("x")?, job.floats("dy")?, job.shape("dw")?);
     let mut sums = vec![Sum::default(); count(shape)];
-    products(job, ["x", "dw", "dy"], |xi, wi, yi| sums[wi].add(x[xi] * dy[yi]))?;
+    let least = least_factor(job, ["x", "dy"])?;
+    products(job, ["x", "dw", "dy"], |xi, wi, yi| sums[wi].add_product(x[xi], dy[yi], least))?;
     let (unsure, padded) = (not_finite(job, "dy", 1)?, is_padded(job)?);
     let output = |(i, sum): (usize, Bounded)| sum.or_nan_if(padded && unsure[i / count(&shape[1..])]);
     job.put("dw", finished(job, &sums)?.into_iter().enumerate().map(output))

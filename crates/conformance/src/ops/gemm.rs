@@ -76,9 +76,22 @@ pub(super) fn finisher(job: &Job, dtype: DType) -> Solved<impl Fn(&Sum) -> Bound
     Ok(move |sum: &Sum| sum.finish(depth).loosen(if share > 0.0 { sum.sway() * share } else { 0.0 }))
 }
 
+/// What a subnormal factor counts as in [`Sum::add_product`]: 0, unless the two inputs can reach tensor cores.
+pub(super) fn least_factor(job: &Job, keys: [&str; 2]) -> Solved<f64> {
+    let (dtype, other) = (job.input(keys[0])?.dtype, job.input(keys[1])?.dtype);
+    let reaches = dtype == other && (dtype != F32 || job.params.flag("tf32")?);
+    Ok(if reaches { Element::of(dtype).least_normal } else { 0.0 })
+}
+
 /// The dot product of each of `m` rows of `a` with each of `n` rows of `b`.
-fn row_products(a: &[f64], b: &[f64], [m, n, k]: [usize; 3], finish: impl Fn(&Sum) -> Bounded) -> Vec<Bounded> {
-    (0..m * n).map(|i| finish(&Sum::dot(&a[i / n * k..][..k], &b[i % n * k..][..k]))).collect()
+fn row_products(
+    a: &[f64],
+    b: &[f64],
+    [m, n, k]: [usize; 3],
+    least: f64,
+    finish: impl Fn(&Sum) -> Bounded,
+) -> Vec<Bounded> {
+    (0..m * n).map(|i| finish(&Sum::dot_of_at_least(&a[i / n * k..][..k], &b[i % n * k..][..k], least))).collect()
 }
 
 /// `tensor`, with its last two axes exchanged if `exchange`.
@@ -123,7 +136,9 @@ fn solve_gemm(job: &mut Job) -> Solved {
     let batch = &shape[..shape.len() - rows.iter().flatten().count()];
     let sizes @ [m, n, k] = [rows[0].unwrap_or(1), rows[1].unwrap_or(1), a.shape[a.shape.len() - 1]];
     let (a, b) = (a.broadcast(&[batch, &[m, k]].concat()).floats(), b.broadcast(&[batch, &[n, k]].concat()).floats());
-    let products = (0..count(batch)).flat_map(|i| row_products(&a[i * m * k..], &b[i * n * k..], sizes, &finish));
+    let least = least_factor(job, ["a", "b"])?;
+    let products =
+        (0..count(batch)).flat_map(|i| row_products(&a[i * m * k..], &b[i * n * k..], sizes, least, &finish));
     let scales = job.optional("scale_a").zip(job.optional("scale_b"));
     let scaled = |(place, product): (usize, Bounded)| match &scales {
         Some((of_a, of_b)) => product * of_a[place / n % of_a.len()] * of_b[place % of_b.len()],
@@ -134,7 +149,8 @@ fn solve_gemm(job: &mut Job) -> Solved {
 
 fn solve_gemv(job: &mut Job) -> Solved {
     let (a, x) = (job.input("a")?, job.floats("x")?);
-    put_blended(job, "y", row_products(&a.floats(), &x, [a.shape[0], 1, x.len()], finisher(job, a.dtype)?))
+    let (least, finish) = (least_factor(job, ["a", "x"])?, finisher(job, a.dtype)?);
+    put_blended(job, "y", row_products(&a.floats(), &x, [a.shape[0], 1, x.len()], least, finish))
 }
 
 pub fn gemm([dtype, output]: [DType; 2], batch: &[usize], [m, n, k]: [usize; 3]) -> Spec {
@@ -321,6 +337,10 @@ fn tiles(specs: &mut Vec<Spec>) {
             blending(of(1, &[], [72, 136, 1032], turn), "c"),
             biased(of(2, &[2], [131, 141, 75], turn), "c", F32),
         ]);
+    }
+    for columns in [40, 136] {
+        let tiny = gemm([F16, F32], &[], [24, columns, 48]).holding("a", Data::Random(1e-7));
+        specs.push(tiny.ranged().tag("subnormal"));
     }
     let shared = gemm([BF16; 2], &[2, 2], [24, 136, 72]).input("b", BF16, &[2, 1, 72, 136], NORMAL).tag("shared_b");
     let odd_pairs = transposing(gemm([BF16; 2], &[], [2100, 264, 8]), 1);

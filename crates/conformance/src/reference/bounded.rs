@@ -187,11 +187,27 @@ impl Sum {
     }
 
     pub fn dot(a: &[f64], b: &[f64]) -> Self {
+        Self::dot_of_at_least(a, b, 0.0)
+    }
+
+    /// See [`add_product`](Self::add_product).
+    pub fn dot_of_at_least(a: &[f64], b: &[f64], least: f64) -> Self {
         let mut sum = Self::default();
-        for (a, b) in a.iter().zip(b) {
-            sum.add(a * b);
+        for (&a, &b) in a.iter().zip(b) {
+            sum.add_product(a, b, least);
         }
         sum
+    }
+
+    /// Adds a · b. For the sum's rounding, a factor that is not 0 counts as at least `least`: tensor cores align terms by
+    /// their factors' exponent fields, in which a subnormal number is as large as the least normal one.
+    #[inline(always)]
+    pub fn add_product(&mut self, a: f64, b: f64, least: f64) {
+        let product = a * b;
+        let size = if product.is_finite() && product != 0.0 { a.abs().max(least) * b.abs().max(least) } else { 0.0 };
+        self.total += product;
+        self.squares += size * size;
+        self.count += 1;
     }
 
     #[inline(always)]
@@ -254,6 +270,13 @@ mod tests {
         let sum = Sum::of(terms.iter().map(|&term| f64::from(term))).finish(DEEP);
         assert!(admits(sum, DType::F32, terms.chunks(2048).map(|run| run.iter().sum::<f32>()).sum()));
         assert!(!admits(sum, DType::F32, terms.iter().sum()));
+    }
+
+    #[test]
+    fn only_a_subnormal_factor_counts_as_larger() {
+        let error = |a: f64, least: f64| Sum::dot_of_at_least(&[a, -a, 0.0], &[3.0; 3], least).finish(DEEP).error;
+        assert_eq!(error(1e-6, 1e-4), error(1e-4, 0.0));
+        assert_eq!(error(1e-3, 1e-4), error(1e-3, 0.0));
     }
 
     #[test]

@@ -62,6 +62,7 @@ const LAYERS: &[(&str, [usize; 11])] = &[
     ("mobilenet_depthwise", [64, 144, 56, 56, 144, 3, 1, 1, 144, 1, 0]),
     ("mobilenet_depthwise_planes", [64, 144, 56, 56, 144, 3, 1, 1, 144, 0, 0]),
     ("mobilenet_halving", [64, 96, 112, 112, 96, 3, 1, 2, 96, 1, 0]),
+    ("resnext_grouped", [64, 128, 56, 56, 128, 3, 1, 1, 32, 1, 0]),
     ("whisper_stem", [8, 128, 1, 3000, 1280, 3, 1, 1, 1, 0, 0]),
     ("whisper_halving", [8, 1280, 1, 3000, 1280, 3, 1, 2, 1, 0, 0]),
 ];
@@ -188,6 +189,7 @@ fn conv_layer(
     // The reference goes by the filter's shape, so some channels of a depthwise convolution are one of their own.
     let axes = match (groups, pass) {
         (1, _) => "x:n... w:k... y:nk..",
+        _ if groups < channels => "x:n... y:n...",
         (_, 0) => "x:nc.. w:c... y:nc..",
         (_, 1) => "dy:nc.. w:c... dx:nc..",
         _ => "x:.c.. dy:.c.. dw:c...",

@@ -91,7 +91,7 @@ pub(super) fn lower(expression: &Expression, kind: &LayoutKind, language: Langua
     });
     let streamed = loaded.filter(|(_, reach)| !matches!(reach, Reach::Scalar | Reach::Repeated));
     let run_bytes = kind.lanes * streamed.map(|(dtype, _)| dtype.size()).sum::<usize>();
-    let runs = super::tune(1).unwrap_or(LOADED_BYTES / run_bytes.max(1)).clamp(1, MOST_RUNS);
+    let runs = (LOADED_BYTES / run_bytes.max(1)).clamp(1, MOST_RUNS);
     let tilings = std::iter::successors(Some(Tiling { runs, lanes: kind.lanes }), |tiling| Some(tiling.halved()));
     // Lanes share some of their work, so only writing a body tells its size. One that is far too large is not written.
     let (tiling, body) = tilings

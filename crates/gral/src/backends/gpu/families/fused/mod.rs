@@ -52,13 +52,6 @@ impl Language {
     }
 }
 
-fn tune(place: usize) -> Option<usize> {
-    static TUNE: std::sync::LazyLock<Vec<Option<usize>>> = std::sync::LazyLock::new(|| {
-        std::env::var("GRAL_FUSED_TUNE").unwrap_or_default().split(',').map(|it| it.parse().ok()).collect()
-    });
-    TUNE.get(place).copied().flatten()
-}
-
 /// A kernel on a device. The fields are in the order that they must be dropped in.
 struct Compiled {
     function: Box<dyn Function>,
@@ -151,7 +144,7 @@ impl Compiled {
             args[count] = Arg::Buffer(*memory);
             count += 1;
         }
-        let group = queue.card.group(self.function.max_group().min(tune(0).map_or(GROUP / 2, |it| it as u32)));
+        let group = queue.card.group(self.function.max_group().min(GROUP / 2));
         let grid = queue.card.flat_grid(threads.div_ceil(group as usize))?;
         let launch = Launch { dependent: language.waits(), ..Launch::new(grid, group) };
         // SAFETY: the arguments are in the kernel's order, and its threads reach each element of the piece once.

@@ -40,11 +40,6 @@ pub(super) fn print(kernel: &Kernel, target: u32) -> String {
     let (bytes, registers) = (4 * parameters.len(), registers(body.len() + tail.len()));
     let subroutines: String =
         subroutines.iter().enumerate().map(|(number, it)| subroutine(number, it, target)).collect();
-    let policy = if target >= 90 && super::tune(2) == Some(1) {
-        ".reg .b64 %policy; createpolicy.fractional.L2::evict_last.b64 %policy, 1.0;"
-    } else {
-        ""
-    };
     let [body, tail] = [(body, 0), (tail, body.len())].map(|(nodes, first)| Section { nodes, first, target }.print());
     format!(
         ".version 8.2
@@ -52,7 +47,7 @@ pub(super) fn print(kernel: &Kernel, target: u32) -> String {
 .address_size 64{fmod}{subroutines}
 .visible .entry {KERNEL}(.param .align 4 .b8 words[{bytes}]{declared}) .maxntid {GROUP}, 1, 1 {{
 {registers}
-{start}{policy}
+{start}
 mov.u32 %thread, %ctaid.y; mov.u32 %s, %nctaid.x; mov.u32 %t, %ctaid.x; mad.lo.u32 %thread, %thread, %s, %t;
 mov.u32 %s, %ntid.x; mov.u32 %t, %tid.x; mad.lo.u32 %thread, %thread, %s, %t;
 ld.param.u32 %s, [words]; setp.ge.u32 %q, %thread, %s;
@@ -200,9 +195,6 @@ impl Section<'_> {
             PackBf16 => return format!("cvt.rn.bf16x2.f32 {result}, {}, {}", names[1], names[0]),
             Load(transfer) => {
                 let [address, suffix, words] = self.transfer(transfer, &names[0], |word| self.part(place, word));
-                if self.target >= 90 && super::tune(2) == Some(1) && transfer.bytes >= 8 {
-                    return format!("{address}; ld.global.L2::cache_hint.{suffix} {words}, [%address], %policy");
-                }
                 return format!("{address}; ld.global.{suffix} {words}, [%address]");
             }
             LoadsAreIssued => return "bar.warp.sync 0xffffffff".into(),

@@ -179,7 +179,8 @@ macro_rules! terms {
 
 terms! {
     expr: Expr<'e> => Argument::Value(expr.value);
-    real: f64, f32, f16, bf16 => Argument::Float(real.into());
+    real: f64 => Argument::Float(real);
+    real: f32, f16, bf16 => Argument::Float(real.into());
     whole: u8, u32, u64, i32, i64 => Argument::Int(whole.into());
     count: usize => Argument::Int(count as i128);
     truth: bool => Argument::Bool(truth);

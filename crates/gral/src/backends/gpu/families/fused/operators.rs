@@ -24,7 +24,7 @@ fn is_signed(value_type: ValueType) -> bool {
 /// Brings an integer into the range of a type that is narrower than its register.
 fn wrapped(x: Value<'_>, value_type: ValueType) -> Value<'_> {
     let [least, greatest] = value_type.range();
-    if value_type.bits() >= 32 { x } else { (x - x.like(least) & x.like(greatest - least)) + x.like(least) }
+    if value_type.bits() >= 32 { x } else { ((x - x.like(least)) & x.like(greatest - least)) + x.like(least) }
 }
 
 impl<'c> Evaluator<Value<'c>> for [Value<'c>; 3] {

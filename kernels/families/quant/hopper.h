@@ -5,18 +5,17 @@
 // decode or wait for weights while others multiply. Where there are too few tiles to fill the device, the groups of a
 // cluster split a tile's columns.
 
-#include "cluster_memory.h"
 #include "mma/sm90a_narrow.h"
 #include "mma_ending.h"
 
 #ifndef OVERLAP
 #define OVERLAP 0
 #endif
-#ifndef PANELS_AT_ONCE
-#define PANELS_AT_ONCE 2
+#ifndef WIDE_LOAD
+#define WIDE_LOAD 1
 #endif
-#ifndef ROLL
-#define ROLL 64
+#ifndef ROOMY_AT_ONCE
+#define ROOMY_AT_ONCE 2
 #endif
 
 struct GroupState {
@@ -44,7 +43,7 @@ struct TokenRing {
     u32 slot = 0, parity = 0;
 
     __device__ void request(const u8* from, u32 slot) const {
-        expect_bytes(state.full + slot, load_bytes);
+        arrive_expecting(state.full + slot, load_bytes);
         copy_bulk(places + slot * slot_bytes, from, load_bytes, state.full + slot);
     }
 
@@ -82,20 +81,20 @@ struct Steps {
 };
 
 // Puts the sums in `block`, once all the group's products are done.
-template <u32 WIDTH, bool IS_LOW>
+template <u32 WIDTH, bool IS_ROOMY>
 GRAL_FN void multiply_tile(const Matmul& args, const Passes& passes, const Pass& pass, GroupState& state, u8* shared,
                            Steps steps, step_in_flight<1>& ahead) {
-    constexpr u32 STEP_PANELS = 2 * GROUPS, LOAD_PANELS = IS_LOW ? STEP_PANELS : 2, AT_ONCE = WIDTH <= 64 && !PLAIN ? PANELS_AT_ONCE : 1;
-    constexpr bool OVERLAPS = WIDTH <= OVERLAP && !PLAIN;
-    constexpr bool ROLLS = WIDTH > ROLL || PLAIN;
+    constexpr u32 STEP_PANELS = 2 * GROUPS, LOAD_PANELS = WIDTH <= 64 ? STEP_PANELS : WIDTH <= 128 ? 2 : WIDE_LOAD;
+    constexpr u32 AT_ONCE = IS_ROOMY && !PLAIN ? GRAL_MIN(LOAD_PANELS, ROOMY_AT_ONCE) : 1;
+    constexpr bool OVERLAPS = IS_ROOMY && OVERLAP && !PLAIN;
+    constexpr bool ROLLS = !IS_ROOMY && WIDTH > 64 || PLAIN && (!IS_ROOMY || WIDTH > 128);
     const u32 panel_bytes = panel_tokens(pass.count) * PANEL_BYTES;
     const u8* staged = staged_from(args, passes, pass.first) + (u64)steps.first * STEP_PANELS * panel_bytes;
     TokenRing ring = {state, shared, staged, passes.slots, LOAD_PANELS * PANEL_BYTES * WIDTH,
                       LOAD_PANELS * panel_bytes, (i32)((steps.end - steps.first) * (STEP_PANELS / LOAD_PANELS))};
     ring.start();
-    if (gral_thread() < pass.count) {
-        state.choices[gral_thread()] = pass.row_of_y(gral_thread());
-        state.factors[gral_thread()] = pass.factors[gral_thread()];
+    GRAL_NO_UNROLL for (u32 token = gral_thread(); token < pass.count; token += gral_group_size()) {
+        state.choices[token] = pass.row_of_y(token), state.factors[token] = pass.factors[token];
     }
 
     Fragment sums[WIDTH / 8] = {};
@@ -112,16 +111,16 @@ GRAL_FN void multiply_tile(const Matmul& args, const Passes& passes, const Pass&
         u64 load;
         GRAL_UNROLL for (u32 panel = 0; panel < STEP_PANELS; panel += AT_ONCE) {
             u32 weights[4 * AT_ONCE][4];
-            GRAL_UNROLL for (u32 i = 0; i < 4 * AT_ONCE; i++) held.decode(panel / 2, 0, panel % 2 * 4 + i, weights[i]);
+            GRAL_UNROLL for (u32 i = 0; i < 4 * AT_ONCE; i++) held.decode(panel / 2 + i / 8, 0, (4 * panel + i) % 8, weights[i]);
             pin(weights);
             if (!PLAIN) refetch(panel + AT_ONCE);
             if (panel % LOAD_PANELS == 0) load = ring.await();
-            if (OVERLAPS) await_products<0>();
             begin_products();
             GRAL_UNROLL for (u32 i = 0; i < 4 * AT_ONCE; i++) {
                 multiply_by_rows<MMA_TYPE>(sums, weights[i], load + (panel % LOAD_PANELS + i / 4) * (panel_bytes / 16) + i % 4 * 2);
             }
             commit_products();
+            if (OVERLAPS) await_products<1>();
             if (OVERLAPS && panel % LOAD_PANELS == 0 && (panel || step > steps.first)) ring.leave(before);
             if (!OVERLAPS) await_products<0>();
             // Plain weights are the left side as they were loaded, so their registers are free only now.
@@ -135,17 +134,12 @@ GRAL_FN void multiply_tile(const Matmul& args, const Passes& passes, const Pass&
     await_products<0>();
     pin(sums);
     const u32 pair = gral_thread() % WARP_GROUP / 32 * 8;
-    if (passes.partials) {
-        float* block = partials_of(passes, pass, own_block(), gral_group() % passes.splits);
-        GRAL_UNROLL for (u32 i = 0; i < WIDTH / 8; i++) put_sums(block, pair, 8 * i, sums[i].values);
-        return;
-    }
     gral_barrier();
     float* own = (float*)shared + gral_thread() / WARP_GROUP * passes.height * SUMS_STRIDE;
     GRAL_UNROLL for (u32 i = 0; i < WIDTH / 8; i++) put_sums(own, pair, 8 * i, sums[i].values);
 }
 
-GRAL_KERNEL_RESIDENT(warp_groups, HOPPER_WARP_GROUPS * WARP_GROUP, 1)(const Matmul args, const Passes passes) {
+template <bool IS_ROOMY> GRAL_FN void hopper(const Matmul& args, const Passes& passes) {
     GRAL_LAUNCH_DEPENDENTS();
     GRAL_DYNAMIC_SHARED(u8, unaligned);
     __shared__ GroupState group_state;
@@ -163,36 +157,37 @@ GRAL_KERNEL_RESIDENT(warp_groups, HOPPER_WARP_GROUPS * WARP_GROUP, 1)(const Matm
 
     step_in_flight<1> ahead(args, pass.weights, own_block() * BLOCK_PAIRS + gral_thread() % WARP_GROUP / 32 * 8);
     ahead.fetch(args.layout, steps.first);
-#if EARLY
-    for (u32 i = 1; i <= EARLY && steps.first + i < steps.end; i++) {
-        const u32 at = (u32)args.layout.numbers + (steps.first + i) * 128 + gral_thread() % 2 * 64;
-        if (at < (u32)args.layout.row_bytes) gral_prefetch((gral_thread() & 2 ? ahead.starts[1] : ahead.starts[0]) + at);
-    }
-#endif
     gral_barrier();
     GRAL_WAIT();
 
     // The shuffle tells the compiler that whatever follows from this is the same for every lane.
     pass.count = gral_shuffle(pass.count, 0);
-#define TILE(width) multiply_tile<width, (width <= HOPPER_LOW)>(args, passes, pass, state, shared, steps, ahead)
-    if (pass.count <= 16) TILE(16);
-    else if (pass.count <= 32) TILE(32);
-    else if (pass.count <= 64) TILE(64);
-    else if (pass.count <= 96) TILE(96);
-    else TILE(128);
-    if (passes.partials) return;
+#define TILE(width) multiply_tile<width, IS_ROOMY>(args, passes, pass, state, shared, steps, ahead)
+    if constexpr (IS_ROOMY) {
+        if (pass.count <= 64) TILE(64);
+        else if (pass.count <= 128) TILE(128);
+        else if (pass.count <= 192) TILE(192);
+        else TILE(256);
+    } else {
+        if (pass.count <= 16) TILE(16);
+        else if (pass.count <= 32) TILE(32);
+        else if (pass.count <= 64) TILE(64);
+        else if (pass.count <= 96) TILE(96);
+        else TILE(128);
+    }
 
     const float* sums = (const float*)shared + gral_thread() / WARP_GROUP * passes.height * SUMS_STRIDE;
     pass.choices = state.choices, pass.factors = state.factors;
-    if (passes.splits == 1) {
-        gral_barrier();
-        return finish_block<4, 1>(args, passes, pass, own_block(), 0, 1, [&](u32) { return sums; });
+    await_named(1 + gral_thread() / WARP_GROUP, WARP_GROUP);
+    if (!passes.partials) return finish_block<4, 1>(args, passes, pass, own_block(), 0, 1, [&](u32) { return sums; });
+    u8* partials = (u8*)partials_of(passes, pass, own_block(), split);
+    for (u32 i = gral_thread() % WARP_GROUP; i < pass.count * (SUMS_STRIDE / 4); i += WARP_GROUP) {
+        gral_store_chunk(partials, i, gral_load_chunk((const u8*)sums, i));
     }
-    cluster_barrier();
-    finish_block<2, MOST_SPLITS>(args, passes, pass, own_block(), split, passes.splits, [&](u32 i) { return cluster_shared(sums, i); });
-    // A group's shared memory ends with it.
-    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
 }
+
+GRAL_KERNEL_RESIDENT(four_blocks, 4 * WARP_GROUP, 1)(const Matmul args, const Passes passes) { hopper<false>(args, passes); }
+GRAL_KERNEL_RESIDENT(two_blocks, 2 * WARP_GROUP, 1)(const Matmul args, const Passes passes) { hopper<true>(args, passes); }
 
 // The grid is the tokens' teams, the blocks, and the passes.
 GRAL_KERNEL(sum_splits, BLOCK_TEAM)(const Matmul args, const Passes passes) {

@@ -48,7 +48,7 @@ typedef struct {
 #define HOPPER_WARP_GROUPS 4
 #define HOPPER_SLOTS 8
 #define HOPPER_ALIGNMENT 1024
-#define HOPPER_HEIGHT 128
+#define HOPPER_HEIGHT 256
 // Up to so many tokens a slot holds a step of them, and else a slab.
 #define HOPPER_LOW 64
 // What a token has of a panel, which is half a slab.

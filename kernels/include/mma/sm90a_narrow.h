@@ -1,11 +1,7 @@
-// Hopper's products of a left side in registers by 16 to 128 rows of shared memory, and the bulk copies that bring those.
+// Hopper's products of a left side in registers by 16 to 256 rows of shared memory, and the bulk copies that bring those.
 
-#include "mma/sm90a.h"
-
-// Counts as an arrival. The phase then also waits for so many bytes of bulk copies.
-GRAL_FN void expect_bytes(u64* barrier, u32 bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes) : "memory");
-}
+#include "mma/sm90a_copies.h"
+#include "mma/sm90a_wide.h"
 
 // Bulk copies see what this thread has written to shared memory, such as a new barrier.
 GRAL_FN void fence_for_copies() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
@@ -20,9 +16,11 @@ GRAL_FN void copy_bulk(u8* to, const u8* from, u32 bytes, u64* barrier) {
 #define SUMS_16 SUMS_2(0)
 #define SUMS_32 SUMS_2(0), SUMS_2(2)
 #define SUMS_96 SUMS_80, SUMS_2(10)
+#define SUMS_192 SUMS_128, SUMS_8(16)
 #define NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7"
 #define NAMES_32 TEN("") ",%10,%11,%12,%13,%14,%15"
 #define NAMES_96 NAMES_80 ",%40,%41,%42,%43,%44,%45,%46,%47"
+#define NAMES_192 NAMES_80 "," TEN("4") "," TEN("5") "," TEN("6") "," TEN("7") "," TEN("8") ",%90,%91,%92,%93,%94,%95"
 
 // c += a * b^T, over 16 columns of 8 * COUNT rows in shared memory.
 template <u32 TYPE, u32 COUNT> GRAL_FN void multiply_by_rows(Fragment (&c)[COUNT], const u32* a, u64 b) {
@@ -30,10 +28,12 @@ template <u32 TYPE, u32 COUNT> GRAL_FN void multiply_by_rows(Fragment (&c)[COUNT
     if constexpr (8 * COUNT == width) { \
         WGMMA(width, "1", sides ", adds, 1, 1, 0", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)); \
     }
-    static_assert(COUNT == 2 || COUNT % 4 == 0 && COUNT <= 16, "each width has its own instruction");
+    static_assert(COUNT == 2 || COUNT % 4 == 0 && COUNT <= 16 || COUNT == 24 || COUNT == 32, "each width has its own instruction");
     BY_ROWS(16, "{%8, %9, %10, %11}, %12")
     BY_ROWS(32, "{%16, %17, %18, %19}, %20")
     BY_ROWS(64, "{%32, %33, %34, %35}, %36")
     BY_ROWS(96, "{%48, %49, %50, %51}, %52")
     BY_ROWS(128, "{%64, %65, %66, %67}, %68")
+    BY_ROWS(192, "{%96, %97, %98, %99}, %100")
+    BY_ROWS(256, "{%128, %129, %130, %131}, %132")
 }

@@ -273,6 +273,15 @@ fn cases(specs: &mut Vec<Spec>) {
         specs.push(product(format, [600, 256, 1], [F32; 2], NORM | SWIGLU).replayed());
         specs.push(product(format, [136, 512, 300], [F32; 2], NORM | SWIGLU).replayed());
     }
+    // Only a product that fills a GPU takes its tallest passes and its largest groups.
+    for (format, shape, options) in [
+        ("q4_k", [8, 256, 33_700], SWIGLU),
+        ("q6_k", [4, 256, 25_300], BIAS),
+        ("bf16", [8, 128, 33_700], OVER),
+        ("q8_0", [200, 160, 8400], 0),
+    ] {
+        specs.push(product(format, shape, [BF16; 2], options));
+    }
     // The rows end inside a kernel's step, where an infinity must not meet the zeros that pad the tokens.
     for format in ["f32", "f16", "bf16"] {
         for tokens in [1, 4, 7, 13, 24, 75] {

@@ -15,7 +15,7 @@ const FEWEST_WARPS: usize = 4;
 /// The passes that run side by side on the same rows.
 const BAND: usize = 16;
 /// The most tokens in a pass of Hopper's kernel are one of these.
-const HOPPER_HEIGHTS: [usize; 5] = [16, 32, 64, 96, 128];
+const HOPPER_HEIGHTS: [usize; 7] = [16, 32, 64, 96, 128, 192, 256];
 const WARP_GROUP_ROWS: usize = 64;
 const BLOCK_BYTES: usize = (2 * BLOCK_PAIRS + SUMS_PADDING) * size_of::<f32>();
 const WIDE_HEIGHT: usize = MMA_TILE * WIDE_TOKEN_TILES;
@@ -55,9 +55,9 @@ impl Tiling {
     pub fn of_tokens(weights: &Weights, tokens: usize, card: &Card) -> Option<Self> {
         let (format, Weights { rows, cols, .. }) = (kernel_format(weights.format), *weights);
         let work = |height| Work { format, rows, cols, height, passes: tokens.div_ceil(height) };
-        let even = tokens.div_ceil(tokens.div_ceil(knob(4).unwrap_or(128)));
-        let height = HOPPER_HEIGHTS.into_iter().find(|&height| height >= even)?;
-        let tiling = work(height).on_hopper(card).filter(|_| knob(0) != Some(9)).or_else(|| {
+        let on_hopper = HOPPER_HEIGHTS.into_iter().filter(|&height| height == 16 || height / 2 < tokens);
+        let on_hopper = on_hopper.filter(|&height| knob(4).is_none_or(|it| it == height));
+        let tiling = Work::fastest_on_hopper(on_hopper.map(work), card).filter(|_| knob(0) != Some(9)).or_else(|| {
             // The thin kernels are faster where sharing out the columns keeps more of the device busy.
             let groups = tokens.div_ceil(WIDE_HEIGHT) * rows.div_ceil(WIDE_ROWS);
             let fills = 3 * groups >= 2 * card.multiprocessors as usize || cols <= 3 * STEP_COLUMNS;
@@ -72,9 +72,8 @@ impl Tiling {
         let work = |height| Work { format, rows, cols, height, passes: Grouping::most_tiles(op, height) };
         // Most experts' choices then fit one pass.
         let ample = (2 * op.experts.len()).div_ceil(op.count).next_power_of_two();
-        let tiling = work(knob(4).unwrap_or(ample.clamp(16, 128)))
-            .on_hopper(card)
-            .filter(|_| knob(0).map_or(ample > 8, |it| it != 9));
+        let height = knob(4).unwrap_or(ample.clamp(16, 128));
+        let tiling = Work::fastest_on_hopper([work(height)], card).filter(|_| knob(0).map_or(ample > 8, |it| it != 9));
         tiling.or_else(|| work(ample.clamp(MMA_TILE, WIDE_HEIGHT)).on_mma(card)).filter(|tiling| tiling.fits(card))
     }
 
@@ -122,11 +121,7 @@ impl Tiling {
         let stage = Launch::new([places.div_ceil(group / passes.stage_team), 1, 1], group);
         let bands = self.passes.div_ceil(BAND);
         let groups = [self.passes.div_ceil(bands) * self.splits, self.blocks, bands].map(|count| count as u32);
-        let product = Launch {
-            shared_bytes: self.shared_bytes as u32,
-            cluster: if self.sum_splits.is_some() { 1 } else { self.splits as u32 },
-            ..Launch::new(groups, 32 * self.warps as u32)
-        };
+        let product = Launch { shared_bytes: self.shared_bytes as u32, ..Launch::new(groups, 32 * self.warps as u32) };
         let blocks = args.layout.rows.div_ceil(2 * BLOCK_PAIRS as u64) as u32;
         let teams = passes.height / if args.swiglu == 0 { 8 } else { 16 };
         let ending = Launch::new([teams, blocks, passes.count], BLOCK_TEAM as u32);
@@ -186,17 +181,40 @@ impl Work {
         tiling(kernels.get(format)?, blocks, warps, warps * self.sums_bytes(group_rows))
     }
 
-    fn on_hopper(self, card: &Card) -> Option<Tiling> {
-        let Self { format, rows, cols, height, passes } = self;
-        let (stage, product) = (card.runs(hopper::STAGE.get(format))?, hopper::WARP_GROUPS.get(format)?);
-        let warp_groups = knob(0).unwrap_or(4);
+    fn fastest_on_hopper(works: impl IntoIterator<Item = Self>, card: &Card) -> Option<Tiling> {
+        let shapes = works.into_iter().flat_map(|work| {
+            let most = if work.height > 128 { 2 } else { 4 };
+            (2..=most).filter(|&it| knob(0).is_none_or(|own| own == it)).map(move |warp_groups| {
+                let tiles = work.rows.div_ceil(warp_groups * WARP_GROUP_ROWS) * work.passes;
+                let most = (card.multiprocessors as usize / tiles).min(work.cols / STEP_COLUMNS).clamp(1, MOST_SPLITS);
+                let splits = (1..=most).min_by_key(|&splits| work.nanos(warp_groups, splits, card));
+                (work, warp_groups, knob(1).or(splits).unwrap_or(1))
+            })
+        });
+        let (work, warp_groups, splits) =
+            shapes.min_by_key(|&(work, groups, splits)| work.nanos(groups, splits, card))?;
+        work.on_hopper(warp_groups, splits, card)
+    }
+
+    /// About how long Hopper's kernel takes. The terms are fitted to Q4_K on an H100.
+    fn nanos(&self, warp_groups: usize, splits: usize, card: &Card) -> usize {
+        let groups = self.rows.div_ceil(warp_groups * WARP_GROUP_ROWS) * self.passes * splits;
+        let step = 450 + warp_groups * (30 + 5 * self.height.max(32));
+        let tile = self.cols.div_ceil(STEP_COLUMNS).div_ceil(splits) * step + 1000 + 4 * warp_groups * self.height;
+        let sum = if splits > 1 { 2000 + splits * self.rows * self.passes * self.height / 600 } else { 0 };
+        groups.div_ceil(card.multiprocessors as usize) * tile + sum
+    }
+
+    fn on_hopper(self, warp_groups: usize, splits: usize, card: &Card) -> Option<Tiling> {
+        let Self { format, rows, height, passes, .. } = self;
+        let is_roomy = height > 128 || knob(6).is_some();
+        let product = if is_roomy { hopper::TWO_BLOCKS } else { hopper::FOUR_BLOCKS }.get(format)?;
+        let stage = card.runs(hopper::STAGE.get(format))?;
         let blocks = rows.div_ceil(warp_groups * WARP_GROUP_ROWS);
-        let room = card.multiprocessors as usize * HOPPER_WARP_GROUPS / (warp_groups * blocks * passes);
-        let splits = knob(1).unwrap_or(room.min(cols / (2 * STEP_COLUMNS)).clamp(1, MOST_SPLITS));
-        let sum_splits = hopper::SUM_SPLITS.get(format).filter(|_| splits > 1 && knob(6).is_none());
-        let slot_bytes = (4 * height.min(HOPPER_LOW)).max(2 * height) * PANEL_BYTES;
-        let slots = knob(2).unwrap_or(3);
-        let apart = if knob(3).is_some() { Self::bytes_apart(blocks * passes * splits, card) } else { 0 };
+        let sum_splits = hopper::SUM_SPLITS.get(format).filter(|_| splits > 1);
+        let slot_bytes = (4 * height).min(256) * knob(6).unwrap_or(1) * PANEL_BYTES;
+        let slots = knob(2).unwrap_or(if height > 128 { 4 } else { 3 });
+        let apart = if knob(3).is_none() { Self::bytes_apart(blocks * passes * splits, card) } else { 0 };
         let bytes = (slots * slot_bytes).max(warp_groups * height * BLOCK_BYTES) + HOPPER_ALIGNMENT;
         let (warps, shared_bytes) = (4 * warp_groups, bytes.max(apart));
         Some(Tiling { stage, product, sum_splits, height, passes, blocks, splits, slots, warps, shared_bytes })

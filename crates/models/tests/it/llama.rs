@@ -85,11 +85,14 @@ fn quantized_smollm2_is_close_to_its_dequantized_weights(device: &Device) -> Out
         let source = Source::File(quantized::smollm2(kind)?);
         let tokenizer = Tokenizer::open(&source)?;
         let prompt = tokenizer.encode_chat(&cases[0].prompt)?;
-        // The logits span about 40. The last token is read alone, since one row takes other kernels than many.
-        for (precision, tolerance) in [(Precision::Fast, 1.0), (Precision::Exact, 0.01)] {
+        // The last token is read alone, since one row takes other kernels than many.
+        for precision in [Precision::Fast, Precision::Exact] {
             let model = upload(&stream, &source, precision)?;
             let got = alone_in_chunks(&model, &stream, &Request::greedy(&prompt, 7), prompt.len() - 1)?;
-            assert_close(&every(stride, &got.logits[0]), &logits[*kind], tolerance);
+            // `quantized` bounds what the fast products' rounding costs.
+            if precision == Precision::Exact {
+                assert_close(&every(stride, &got.logits[0]), &logits[*kind], 0.01);
+            }
             let mut text = tokenizer.text_after(&prompt)?;
             let answer = got.tokens.iter().map(|&token| text.push(token)).collect::<Result<String, _>>()?;
             assert_eq!(answer, "The capital of France is Paris.", "{kind}, {precision:?}");

@@ -38,6 +38,7 @@ fn main() -> std::process::ExitCode {
         mutations::all(),
         pictures::all(),
         program::all(),
+        quantized::all(),
         recipes::all(),
         resnet::all(),
         serving::all(),

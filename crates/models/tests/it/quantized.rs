@@ -1,14 +1,36 @@
-//! SmolLM2 as llama.cpp's own quantizer writes it.
+//! SmolLM2 as llama.cpp's own quantizer writes it, and what rounding costs it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
-use gral_models::files::Hub;
-use gral_testing::{Need, Outcome};
+use gral::{Device, DeviceKind};
+use gral_models::files::{Hub, Source};
+use gral_models::decoder::Precision;
+use gral_models::engine::{Engine, Options, PAGE_SIZE, Request};
+use gral_models::text::Tokenizer;
+use gral_testing::{Need, Outcome, Test};
 
+use crate::answers::{Keep, alone, serve, upload};
+use crate::devices::{is_slow, on_each};
 use crate::gguf_writer::Gguf;
-use crate::support::{SMOLLM2, provided, real_folder};
+use crate::support::{
+    SMOLLM2, SMOLLM2_WEIGHTS, Smollm2Reference, assert_close, data, every, provided, real_folder, reference,
+};
+
+pub fn all() -> Vec<Test> {
+    let small_blocks = Test::of(a_model_larger_than_the_largest_allocation_runs).isolated(|child| {
+        child.env("POCL_MEMORY_LIMIT", "1").env("POCL_MAX_WORK_GROUP_SIZE", "256");
+        Ok(())
+    });
+    let mut tests = on_each(&[&Q4_K_M], rounding_costs_a_small_part_of_what_q4_k_m_does);
+    tests.extend([
+        Test::of(q4_k_m_costs_what_the_manual_says).needs(&SMOLLM2_WEIGHTS).needs(&Q4_K_M),
+        Test::of(each_mixture_is_close_to_its_dequantized_weights).needs(&SMOLLM2_WEIGHTS).needs(&QUANTIZER),
+        small_blocks.needs(&SMOLLM2_WEIGHTS).needs(&POCL),
+    ]);
+    tests
+}
 
 pub const KINDS: [&str; 2] = ["q8_0", "q4_k_m"];
 
@@ -33,6 +55,17 @@ fn quantizer() -> Outcome<Command> {
     Ok(if installed.is_file() { Command::new(installed) } else { Command::new("llama-quantize") })
 }
 
+fn quantize(input: &Path, output: &Path, kind: &str) -> Outcome {
+    let result = quantizer()?.arg("--allow-requantize").args([input, output]).arg(kind).output()?;
+    assert!(result.status.success(), "{}", String::from_utf8_lossy(&result.stderr));
+    Ok(())
+}
+
+/// SmolLM2 as a GGUF file of its own weights.
+fn converted() -> Outcome<Gguf> {
+    Gguf::converted(real_folder(SMOLLM2)?, 100_000.0)?.with_smollm2_tokenizer(&real_folder(SMOLLM2)?)
+}
+
 fn path(kind: &str) -> Outcome<PathBuf> {
     let name = format!("smollm2-{kind}.gguf");
     provided(&name).map_or_else(|| Ok(cache()?.join("tests").join(name)), Ok)
@@ -46,12 +79,143 @@ pub fn smollm2(kind: &str) -> Outcome<PathBuf> {
         let folder = path.parent().ok_or("the file has no folder")?;
         std::fs::create_dir_all(folder)?;
         let scratch = tempfile::tempdir_in(folder)?;
-        let converted = Gguf::converted(real_folder(SMOLLM2)?, 100_000.0)?;
-        converted.with_smollm2_tokenizer(&real_folder(SMOLLM2)?)?.save(scratch.path())?;
+        converted()?.save(scratch.path())?;
         let (input, output) = (scratch.path().join("model.gguf"), scratch.path().join("quantized.gguf"));
-        let result = quantizer()?.args([&input, &output]).arg(kind).output()?;
-        assert!(result.status.success(), "{}", String::from_utf8_lossy(&result.stderr));
+        quantize(&input, &output, kind)?;
         std::fs::rename(output, &path)?;
     }
     Ok(path)
+}
+
+/// The mean KL divergence of Q4_K_M's weights from the original ones, on the passage, in nats.
+const WEIGHTS_COST: f64 = 0.044;
+/// The tokens from one place where distributions are compared to the next.
+const STEP: usize = PAGE_SIZE;
+
+/// How a model reads the passage.
+#[derive(Clone, Copy, Debug)]
+enum Reading {
+    TokenByToken,
+    StepByStep,
+    /// From the start again for each place, as one prompt.
+    AllAtOnce,
+}
+
+/// The passage's whole steps, of up to `most` tokens in all.
+fn passage(source: &Source, most: usize) -> Outcome<Vec<u32>> {
+    let mut tokens = Tokenizer::open(source)?.encode_raw(&std::fs::read_to_string(data("passage.txt"))?)?;
+    tokens.truncate(tokens.len().min(most) / STEP * STEP);
+    Ok(tokens)
+}
+
+/// The logits after each step of `tokens`.
+fn read(
+    device: &Device,
+    source: &Source,
+    precision: Precision,
+    tokens: &[u32],
+    how: Reading,
+) -> Outcome<Vec<Vec<f32>>> {
+    let stream = device.stream()?;
+    let (model, mut logits) = (upload(&stream, source, precision)?, Vec::new());
+    let chunk = if let Reading::TokenByToken = how { 1 } else { tokens.len() };
+    let fresh = || Engine::new(&model, &stream, Options { chunk, ..Options::new(&model, device, 1, tokens.len()) });
+    // An engine finds the pages of earlier steps in its cache, and so reads only the last one.
+    let mut engine = fresh()?;
+    for end in (STEP..=tokens.len()).step_by(STEP) {
+        if let Reading::AllAtOnce = how {
+            engine = fresh()?;
+        }
+        logits.append(&mut serve(&mut engine, &[Request::greedy(&tokens[..end], 1)], Keep::Logits)?[0].logits);
+    }
+    assert!(matches!(how, Reading::AllAtOnce) || engine.statistics().computed_tokens == tokens.len());
+    assert_eq!(logits.len(), tokens.len() / STEP);
+    Ok(logits)
+}
+
+/// Q4_K_M's exact logits after each step of the passage. The CPU computes them once, for the tests of all devices.
+fn exact_logits() -> Outcome<Vec<Vec<f32>>> {
+    static KNOWN: Mutex<Vec<Vec<f32>>> = Mutex::new(Vec::new());
+    let (mut known, source) = (KNOWN.lock()?, Source::File(smollm2("q4_k_m")?));
+    if known.is_empty() {
+        let tokens = passage(&source, usize::MAX)?;
+        *known = read(&Device::open("cpu")?, &source, Precision::Exact, &tokens, Reading::StepByStep)?;
+    }
+    Ok(known.clone())
+}
+
+fn log_softmax(logits: &[f32]) -> impl Iterator<Item = f64> {
+    let peak = f64::from(logits.iter().copied().fold(f32::MIN, f32::max));
+    let total = peak + logits.iter().map(|&logit| (f64::from(logit) - peak).exp()).sum::<f64>().ln();
+    logits.iter().map(move |&logit| f64::from(logit) - total)
+}
+
+fn mean_divergence(exact: &[Vec<f32>], rounded: &[Vec<f32>]) -> f64 {
+    let terms = exact.iter().zip(rounded).flat_map(|(exact, rounded)| log_softmax(exact).zip(log_softmax(rounded)));
+    terms.map(|(exact, rounded)| exact.exp() * (exact - rounded)).sum::<f64>() / exact.len() as f64
+}
+
+fn q4_k_m_costs_what_the_manual_says() -> Outcome {
+    let tokens = passage(&Source::File(smollm2("q4_k_m")?), usize::MAX)?;
+    let (cpu, original) = (Device::open("cpu")?, Source::Folder(real_folder(SMOLLM2)?));
+    let cost = mean_divergence(&read(&cpu, &original, Precision::Exact, &tokens, Reading::StepByStep)?, &exact_logits()?);
+    eprintln!("Q4_K_M's weights cost {cost:.5} over {} tokens", tokens.len());
+    assert!((cost / WEIGHTS_COST - 1.0).abs() < 0.05, "{cost}");
+    Ok(())
+}
+
+fn rounding_costs_a_small_part_of_what_q4_k_m_does(device: &Device) -> Outcome {
+    let source = Source::File(smollm2("q4_k_m")?);
+    let tokens = passage(&source, if is_slow(device) { 4 * STEP } else { usize::MAX })?;
+    let exact = &exact_logits()?[..tokens.len() / STEP];
+    let is_gpu = device.properties().kind == DeviceKind::Gpu;
+    for how in [Reading::TokenByToken, Reading::StepByStep].into_iter().chain(is_gpu.then_some(Reading::AllAtOnce)) {
+        let cost = mean_divergence(exact, &read(device, &source, Precision::Fast, &tokens, how)?);
+        eprintln!("{how:?} on {}: rounding costs {cost:.5} over {} tokens", device.id(), tokens.len());
+        assert!(cost < WEIGHTS_COST / 10.0, "{how:?}: {cost}");
+    }
+    Ok(())
+}
+
+/// llama.cpp dequantizes each file again, so the answer owes nothing to gral's readers of blocks.
+fn each_mixture_is_close_to_its_dequantized_weights() -> Outcome {
+    // Quantizing all 30 takes minutes, and each mixture gives these all of its formats.
+    const LAYERS: usize = 4;
+    let (cpu, folder) = (Device::open("cpu")?, tempfile::tempdir()?);
+    let mut model = converted()?;
+    let layer_of = |name: &str| name.strip_prefix("blk.")?.split('.').next()?.parse::<usize>().ok();
+    model.tensors.retain(|name, _| layer_of(name).is_none_or(|layer| layer < LAYERS));
+    let tokens = passage(&model.count("llama.block_count", LAYERS).save(folder.path())?, 2 * STEP)?;
+    let [original, quantized, dequantized] =
+        ["model", "blocks", "floats"].map(|name| folder.path().join(format!("{name}.gguf")));
+    for kind in ["q2_k", "q3_k_m", "q4_k_s", "q5_k_m", "iq4_xs"] {
+        quantize(&original, &quantized, kind)?;
+        quantize(&quantized, &dequantized, "f32")?;
+        let logits =
+            |file: &Path, precision| read(&cpu, &Source::File(file.into()), precision, &tokens, Reading::StepByStep);
+        let want = logits(&dequantized, Precision::Exact)?;
+        assert_close(&logits(&quantized, Precision::Exact)?.concat(), &want.concat(), 0.01);
+        let cost = mean_divergence(&want, &logits(&quantized, Precision::Fast)?);
+        eprintln!("{kind}: rounding costs {cost:.5}");
+        assert!(cost < WEIGHTS_COST / 10.0, "{kind}: {cost}");
+    }
+    Ok(())
+}
+
+static POCL: Need = Need::new("opencl", || pocl().map(drop));
+
+fn pocl() -> Outcome<Device> {
+    let mut devices = (0..).map_while(|index| Device::open(&format!("opencl:{index}")).ok());
+    Ok(devices.find(|device| device.properties().driver.starts_with("Portable Computing")).ok_or("there is no PoCL")?)
+}
+
+fn a_model_larger_than_the_largest_allocation_runs() -> Outcome {
+    let (device, folder) = (pocl()?, real_folder(SMOLLM2)?);
+    let bytes = std::fs::metadata(folder.file("model.safetensors")?)?.len();
+    assert!(bytes > device.properties().max_allocation_bytes + (1 << 16), "the model fits one allocation");
+    let (Smollm2Reference { cases, stride, logits }, stream) = (reference("smollm2.json")?, device.stream()?);
+    let model = upload(&stream, &Source::Folder(folder), Precision::Exact)?;
+    let answer = alone(&model, &stream, &Request::greedy(&cases[0].ids, 1))?;
+    assert_close(&every(stride, &answer.logits[0]), &logits["f32"], 0.001);
+    Ok(())
 }

@@ -22,6 +22,7 @@ const FILES: &[&[u8]] = &[
     include_bytes!("../cases/transformer.safetensors"),
     include_bytes!("../cases/layout.safetensors"),
     include_bytes!("../cases/matmul.safetensors"),
+    include_bytes!("../cases/products.safetensors"),
     include_bytes!("../cases/dnn.safetensors"),
     include_bytes!("../cases/everyday.safetensors"),
     include_bytes!("../cases/sampling.safetensors"),

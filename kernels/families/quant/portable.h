@@ -124,8 +124,9 @@ GRAL_FN WeightGroup load_weight_group(const GRAL_GLOBAL u8* row, Planes layout, 
 // The numbers of a quad, which is a constant, as bytes.
 GRAL_FN u32 weight_quad(WeightGroup group, Format format, u32 quad) {
     if (!QUANT_HAS_NIBBLES(format)) return group.numbers[quad / 4].words[quad % 4];
-    u32 word = QUANT_HAS_BIT_PAIRS(format) ? group.numbers[0].words[quad / 4] : group.numbers[0].words[quad / 2];
-    return quant_decode_quad(word, group.side, format, quad);
+    // A choice between the two places would keep the words in memory where the format is not a constant.
+    const u32 of_pairs = group.numbers[0].words[quad / 4], of_nibbles = group.numbers[0].words[quad / 2];
+    return quant_decode_quad(QUANT_HAS_BIT_PAIRS(format) ? of_pairs : of_nibbles, group.side, format, quad);
 }
 
 // Ends the products of a line with a pair of rows.

@@ -88,7 +88,8 @@ GRAL_KERNEL(tiled, TILES_GROUP)(GRAL_BUFFER(const u8, weights), GRAL_BUFFER(cons
     GRAL_NO_UNROLL for (u32 turn = 0; turn < 2; turn++) {
         GRAL_UNROLL for (u32 i = 0; i < SIDE * SIDE / 2; i++) {
             const u32 at = (own_lines / 2 + i / SIDE) * TILE_ROWS + i % SIDE / 4 * TILES_PAIRS + own_pairs + i % 4;
-            staged_rows[at] = gral_float_bits(turn ? sums[SIDE * SIDE / 2 + i] : sums[i]);
+            staged_rows[at] = gral_float_bits(sums[i]);
+            sums[i] = sums[SIDE * SIDE / 2 + i];
         }
         gral_barrier();
         const u32 pair = thread % TILES_PAIRS;

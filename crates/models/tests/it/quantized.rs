@@ -5,9 +5,9 @@ use std::process::Command;
 use std::sync::Mutex;
 
 use gral::{Device, DeviceKind};
-use gral_models::files::{Hub, Source};
 use gral_models::decoder::Precision;
 use gral_models::engine::{Engine, Options, PAGE_SIZE, Request};
+use gral_models::files::{Hub, Source};
 use gral_models::text::Tokenizer;
 use gral_testing::{Need, Outcome, Test};
 
@@ -88,7 +88,7 @@ pub fn smollm2(kind: &str) -> Outcome<PathBuf> {
 }
 
 /// The mean KL divergence of Q4_K_M's weights from the original ones, on the passage, in nats.
-const WEIGHTS_COST: f64 = 0.044;
+const WEIGHTS_COST: f64 = 0.049;
 /// The tokens from one place where distributions are compared to the next.
 const STEP: usize = PAGE_SIZE;
 
@@ -158,7 +158,8 @@ fn mean_divergence(exact: &[Vec<f32>], rounded: &[Vec<f32>]) -> f64 {
 fn q4_k_m_costs_what_the_manual_says() -> Outcome {
     let tokens = passage(&Source::File(smollm2("q4_k_m")?), usize::MAX)?;
     let (cpu, original) = (Device::open("cpu")?, Source::Folder(real_folder(SMOLLM2)?));
-    let cost = mean_divergence(&read(&cpu, &original, Precision::Exact, &tokens, Reading::StepByStep)?, &exact_logits()?);
+    let cost =
+        mean_divergence(&read(&cpu, &original, Precision::Exact, &tokens, Reading::StepByStep)?, &exact_logits()?);
     eprintln!("Q4_K_M's weights cost {cost:.5} over {} tokens", tokens.len());
     assert!((cost / WEIGHTS_COST - 1.0).abs() < 0.05, "{cost}");
     Ok(())

@@ -1,6 +1,6 @@
 // A weight matrix times PASS_TOKENS lines, on any device. Decoding uses it, and the weights' bytes bound it.
 //
-// A team of threads takes DOTS_PAIRS pairs of rows, and each thread every so-manyth unit of all of them, so that a load
+// A team of threads takes TEAM_PAIRS pairs of rows, and each thread every so-manyth unit of all of them, so that a load
 // of x serves several rows. The tokens are small enough to stay in the cache. There are two forms:
 //
 // - With BITS defined, the weights are of that one format, `x` is what `round_tokens` made, and a unit is a group of 32
@@ -9,7 +9,7 @@
 
 #include "portable.h"
 
-#define ROWS (2 * DOTS_PAIRS)
+#define ROWS (2 * TEAM_PAIRS)
 // From one sum's slots to the next one's. The padding spreads the sums over the banks.
 #define PITCH (DOTS_GROUP + 4)
 
@@ -18,12 +18,13 @@
 #define UNIT GROUP_VALUES
 #define SUMS ROWS
 
-GRAL_FN void add_unit(PortableProduct args, const GRAL_GLOBAL u8* const* rows, const GRAL_GLOBAL u8* const* tokens,
-                      const GRAL_GLOBAL u8* norm, u32 unit, float* sums) {
+GRAL_FN void fetch_unit(Planes layout, const GRAL_GLOBAL u8* const* rows, u32 unit, WeightGroup* weights) {
     const Format format = {SCALES, BITS, PLAIN_TYPE};
-    const u64 groups = args.layout.cols / GROUP_VALUES;
-    WeightGroup weights[ROWS];
-    GRAL_UNROLL for (u32 row = 0; row < ROWS; row++) weights[row] = load_weight_group(rows[row], args.layout, format, unit);
+    GRAL_UNROLL for (u32 row = 0; row < ROWS; row++) weights[row] = load_weight_group(rows[row], layout, format, unit);
+}
+
+GRAL_FN void add_unit(u64 groups, const WeightGroup* weights, const GRAL_GLOBAL u8* const* tokens, u32 unit, float* sums) {
+    const Format format = {SCALES, BITS, PLAIN_TYPE};
     gral_chunk inputs[PASS_TOKENS][2];
     gral_u32x2 scales[PASS_TOKENS], half_sums[PASS_TOKENS];
     GRAL_UNROLL for (u32 t = 0; t < PASS_TOKENS; t++) {
@@ -94,7 +95,7 @@ GRAL_FN void add_unit(PortableProduct args, const GRAL_GLOBAL u8* const* rows, c
 GRAL_FN float sum_slots(const GRAL_LOCAL u32* slots, u32 width) {
     if (width < 4) return gral_bits_float(slots[0]) + (width == 2 ? gral_bits_float(slots[1]) : 0.0f);
     float sums[4] = {0.0f, 0.0f, 0.0f, 0.0f};
-    for (u32 at = 0; at < width / 4; at++) {
+    _Pragma("unroll 4") for (u32 at = 0; at < width / 4; at++) {
         gral_chunk four = gral_chunk_of(((const GRAL_LOCAL gral_u32x4*)slots)[at]);
         GRAL_UNROLL for (u32 i = 0; i < 4; i++) sums[i] += gral_bits_float(four.words[i]);
     }
@@ -109,8 +110,8 @@ GRAL_KERNEL(dots, DOTS_GROUP)(GRAL_BUFFER(const u8, weights), GRAL_BUFFER(const 
     BIND_PRODUCT();
     GRAL_SHARED(u32, slots, PASS_TOKENS * SUMS * PITCH);
     const Task task = find_task(args, PASS_TOKENS, choices, tiles, fault);
-    const u32 width = 1u << args.team_bits, group_pairs = (gral_group_size() >> args.team_bits) * DOTS_PAIRS;
-    const u64 first_pair = task.block * group_pairs, own_pair = first_pair + (gral_thread() >> args.team_bits) * DOTS_PAIRS;
+    const u32 width = 1u << args.team_bits, group_pairs = (gral_group_size() >> args.team_bits) * TEAM_PAIRS;
+    const u32 first_pair = task.block * group_pairs, own_pair = first_pair + (gral_thread() >> args.team_bits) * TEAM_PAIRS;
 
     const GRAL_GLOBAL u8 *rows[ROWS], *tokens[PASS_TOKENS];
     GRAL_UNROLL for (u32 row = 0; row < ROWS; row++) rows[row] = weights + row_offset(args, task, own_pair + row / 2, row % 2);
@@ -118,9 +119,20 @@ GRAL_KERNEL(dots, DOTS_GROUP)(GRAL_BUFFER(const u8, weights), GRAL_BUFFER(const 
     float sums[PASS_TOKENS * SUMS];
     GRAL_UNROLL for (u32 i = 0; i < PASS_TOKENS * SUMS; i++) sums[i] = 0.0f;
     const u32 units = task.has_weights && own_pair < pairs_in(args) ? (u32)((args.layout.cols + UNIT - 1) / UNIT) : 0;
-    GRAL_NO_UNROLL for (u32 unit = gral_thread() & (width - 1); unit < units; unit += width) {
-        add_unit(args, rows, tokens, norm, unit, sums);
+    u32 unit = gral_thread() & (width - 1);
+#ifdef BITS
+    // A unit is fetched a turn early. Within one turn, compilers put each row's loads after the last row's sums.
+    WeightGroup next[ROWS];
+    if (unit < units) fetch_unit(args.layout, rows, unit, next);
+    GRAL_NO_UNROLL for (; unit < units; unit += width) {
+        WeightGroup fetched[ROWS];
+        GRAL_UNROLL for (u32 row = 0; row < ROWS; row++) fetched[row] = next[row];
+        if (unit + width < units) fetch_unit(args.layout, rows, unit + width, next);
+        add_unit(args.layout.cols / GROUP_VALUES, fetched, tokens, unit, sums);
     }
+#else
+    GRAL_NO_UNROLL for (; unit < units; unit += width) add_unit(args, rows, tokens, norm, unit, sums);
+#endif
 
     // Through shared memory a team of any width needs one barrier, and each result ends in a thread of its own.
     GRAL_UNROLL for (u32 i = 0; i < PASS_TOKENS * SUMS; i++) slots[i * PITCH + gral_thread()] = gral_float_bits(sums[i]);
@@ -128,16 +140,16 @@ GRAL_KERNEL(dots, DOTS_GROUP)(GRAL_BUFFER(const u8, weights), GRAL_BUFFER(const 
     GRAL_NO_UNROLL for (u32 item = gral_thread(); item < PASS_TOKENS * group_pairs; item += gral_group_size()) {
         const u32 t = item % PASS_TOKENS, pair = item / PASS_TOKENS;
         if (t >= task.len || first_pair + pair >= pairs_in(args)) continue;
-        const GRAL_LOCAL u32* team = slots + t * SUMS * PITCH + pair / DOTS_PAIRS * width;
-        const u64 line = line_of(task, choices, t);
+        const GRAL_LOCAL u32* team = slots + t * SUMS * PITCH + pair / TEAM_PAIRS * width;
+        const u32 line = line_of(task, choices, t);
 #ifdef BITS
         const u64 end = input_offset(args, line) + args.layout.cols / GROUP_VALUES * ROUNDED_GROUP_BYTES;
         const float factor = *(const GRAL_GLOBAL float*)(x + end);
 #else
         const float factor = norm ? norm_factor(sum_slots(team + ROWS * PITCH, width), args.layout.cols, args.eps) : 1.0f;
 #endif
-        const float first = sum_slots(team + pair % DOTS_PAIRS * 2 * PITCH, width);
-        const float second = sum_slots(team + (pair % DOTS_PAIRS * 2 + 1) * PITCH, width);
+        const float first = sum_slots(team + pair % TEAM_PAIRS * 2 * PITCH, width);
+        const float second = sum_slots(team + (pair % TEAM_PAIRS * 2 + 1) * PITCH, width);
         finish_pair(args, bias, residual, y, line, first_pair + pair, first * factor, second * factor);
     }
 }

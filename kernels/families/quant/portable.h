@@ -5,6 +5,8 @@
 // - With no `choices`, they are neighbouring tokens.
 // - With `choices` alone, those are the op's experts, and a tile is one choice.
 // - With `tiles` too, `choices` is the order that `group_choices` made.
+//
+// Rows, lines, groups and a row's bytes are each at most 2^30, since a short row costs little more than its indices do.
 
 #include "portable_params.h"
 #include "access.h"
@@ -25,22 +27,22 @@
 
 typedef struct {
     // Which of the matrix's blocks of pairs, and the byte where the matrix starts.
-    u64 block, matrix;
-    u64 first;
-    u32 len;
+    u32 block;
+    u64 matrix;
+    u32 first, len;
     // If not, the sums stay zeros.
     u32 has_weights;
     u32 is_grouped;
 } Task;
 
-GRAL_FN u64 pairs_in(PortableProduct args) { return (args.layout.rows + 1) / 2; }
+GRAL_FN u32 pairs_in(PortableProduct args) { return ((u32)args.layout.rows + 1) / 2; }
 
 // Neighbouring groups take the same rows for different tiles, so that the cache serves all but the first.
 GRAL_FN Task find_task(PortableProduct args, u32 height, const GRAL_GLOBAL u32* choices,
                        const GRAL_GLOBAL ExpertTile* tiles, GRAL_GLOBAL u32* fault) {
     Task task;
-    task.block = gral_divide(flat_group(), args.tiles);
-    u64 tile = flat_group() - task.block * args.tiles.value;
+    task.block = gral_divide_small((u32)flat_group(), args.tiles);
+    const u32 tile = (u32)flat_group() - task.block * (u32)args.tiles.value;
     u32 expert = 0;
     task.is_grouped = tiles != 0;
     if (tiles) {
@@ -49,26 +51,27 @@ GRAL_FN Task find_task(PortableProduct args, u32 height, const GRAL_GLOBAL u32* 
         task.len = tiles[tile].len;
     } else {
         task.first = tile * height;
-        task.len = (u32)GRAL_MIN(args.lines - task.first, (u64)height);
-        if (choices) expert = expert_of(choices, args.index_words, (u32)tile, args.count);
+        task.len = GRAL_MIN((u32)args.lines - task.first, height);
+        if (choices) expert = expert_of(choices, args.index_words, tile, args.count);
         if (expert == args.count && gral_thread() == 0) *fault = 1;
     }
-    task.matrix = expert * args.layout.rows * args.layout.row_bytes;
+    task.matrix = (u64)expert * (u32)args.layout.rows * (u32)args.layout.row_bytes;
     task.has_weights = task.len > 0 && expert < args.count;
     return task;
 }
 
 // Past the tile's last line it is the first.
-GRAL_FN u64 line_of(Task task, const GRAL_GLOBAL u32* choices, u32 place) {
-    u64 at = task.first + (place < task.len ? place : 0);
+GRAL_FN u32 line_of(Task task, const GRAL_GLOBAL u32* choices, u32 place) {
+    const u32 at = task.first + (place < task.len ? place : 0);
     return task.is_grouped ? choices[at] : at;
 }
 
-GRAL_FN u64 input_offset(PortableProduct args, u64 line) { return gral_divide(line, args.sharing) * args.x_stride; }
+GRAL_FN u64 input_offset(PortableProduct args, u32 line) { return gral_divide_small(line, args.sharing) * args.x_stride; }
 
 // Past the last row it is the last row.
-GRAL_FN u64 row_offset(PortableProduct args, Task task, u64 pair, u32 second) {
-    return task.matrix + GRAL_MIN(pair + second * pairs_in(args), args.layout.rows - 1) * args.layout.row_bytes;
+GRAL_FN u64 row_offset(PortableProduct args, Task task, u32 pair, u32 second) {
+    const u32 row = GRAL_MIN(pair + second * pairs_in(args), (u32)args.layout.rows - 1);
+    return task.matrix + (u64)row * (u32)args.layout.row_bytes;
 }
 
 // An octet of a token, times any norm's weight. It gives the sum of the squares of the token's own values.
@@ -131,8 +134,8 @@ GRAL_FN u32 weight_quad(WeightGroup group, Format format, u32 quad) {
 
 // Ends the products of a line with a pair of rows.
 GRAL_FN void finish_pair(PortableProduct args, const GRAL_GLOBAL u8* bias, const GRAL_GLOBAL u8* residual,
-                         GRAL_GLOBAL u8* y, u64 line, u64 pair, float first, float second) {
-    const u64 other = pair + pairs_in(args);
+                         GRAL_GLOBAL u8* y, u32 line, u32 pair, float first, float second) {
+    const u32 other = pair + pairs_in(args);
     if (bias) first += gral_load(bias, pair, args.bias_type);
     if (bias && other < args.layout.rows) second += gral_load(bias, other, args.bias_type);
     if (args.swiglu) first = quant_swiglu(first, second);

@@ -23,9 +23,8 @@ typedef struct {
     u32 unused;
 } PortableProduct;
 
-// Of `dots`: the most threads in a group, and the pairs of rows that a team takes.
+// Of `dots`: the most threads in a group.
 #define DOTS_GROUP 128
-#define DOTS_PAIRS 2
 
 // Of `tiled`: a group's threads, its lines and its pairs of rows.
 #define TILES_GROUP 128

@@ -50,7 +50,7 @@ GRAL_KERNEL(tiled, TILES_GROUP)(GRAL_BUFFER(const u8, weights), GRAL_BUFFER(cons
     const Task task = find_task(args, TILES_LINES, choices, tiles, fault);
     const u32 thread = gral_thread(), place = thread % TILES_LINES, part = thread / TILES_LINES;
     const u32 own_lines = thread / ACROSS * SIDE, own_pairs = thread % ACROSS * (SIDE / 2);
-    const u64 first_pair = task.block * TILES_PAIRS;
+    const u32 first_pair = task.block * TILES_PAIRS;
     const GRAL_GLOBAL u8* row = weights + row_offset(args, task, first_pair + thread % TILES_PAIRS, thread / TILES_PAIRS);
     const GRAL_GLOBAL u8* token = x + input_offset(args, line_of(task, choices, place));
     const u32 steps = task.has_weights && first_pair < pairs_in(args) ? (u32)((args.layout.cols + 31) / GROUP_VALUES) : 0;

@@ -4,12 +4,12 @@
     variant("quantize", "quantize.h", ""),
     variant("grouping", "grouping.h", ""),
     variant("tiles", "tiles.h", ""),
-    variant("dots_one", "dots.h", "PASS_TOKENS=1"),
-    variant("dots_few", "dots.h", "PASS_TOKENS=4"),
+    variant("dots_one", "dots.h", "PASS_TOKENS=1 TEAM_PAIRS=2"),
+    variant("dots_few", "dots.h", "PASS_TOKENS=4 TEAM_PAIRS=2"),
     // CUDA has tuned kernels for all that these do.
     variant("rounding", "rounding.h", "").on(&[OpenCl, Target::ANY_AMD]),
-    variant("bytes_one", "dots.h", "PASS_TOKENS=1").for_formats_but(&["q8_0_f32", "f32", "f16", "bf16"]).on(&[OpenCl, Target::ANY_AMD]),
-    variant("bytes_few", "dots.h", "PASS_TOKENS=4").for_formats_but(&["q8_0_f32", "f32", "f16", "bf16"]).on(&[OpenCl, Target::ANY_AMD]),
+    variant("bytes_one", "dots.h", "PASS_TOKENS=1 TEAM_PAIRS=1").for_formats_but(&["q8_0_f32", "f32", "f16", "bf16"]).on(&[OpenCl, Target::ANY_AMD]),
+    variant("bytes_few", "dots.h", "PASS_TOKENS=4 TEAM_PAIRS=1").for_formats_but(&["q8_0_f32", "f32", "f16", "bf16"]).on(&[OpenCl, Target::ANY_AMD]),
     // No model's files have f32 scales, and tensor cores would round f32 weights.
     variant("matvec", "matvec.h", "").for_formats_but(&["q8_0_f32"]).on(CUDA_AND_AMD),
     variant("chosen", "matvec_experts.h", "").for_formats_but(&["q8_0_f32"]).on(CUDA_AND_AMD),

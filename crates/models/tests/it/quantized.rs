@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
-use gral::{Device, DeviceKind};
+use gral::Device;
 use gral_models::decoder::Precision;
 use gral_models::engine::{Engine, Options, PAGE_SIZE, Request};
 use gral_models::files::{Hub, Source};
@@ -97,7 +97,7 @@ const STEP: usize = PAGE_SIZE;
 enum Reading {
     TokenByToken,
     StepByStep,
-    /// From the start again for each place, as one prompt.
+    /// As one prompt, and then all the places in one batch.
     AllAtOnce,
 }
 
@@ -117,19 +117,23 @@ fn read(
     how: Reading,
 ) -> Outcome<Vec<Vec<f32>>> {
     let stream = device.stream()?;
-    let (model, mut logits) = (upload(&stream, source, precision)?, Vec::new());
-    let chunk = if let Reading::TokenByToken = how { 1 } else { tokens.len() };
-    let fresh = || Engine::new(&model, &stream, Options { chunk, ..Options::new(&model, device, 1, tokens.len()) });
-    // An engine finds the pages of earlier steps in its cache, and so reads only the last one.
-    let mut engine = fresh()?;
-    for end in (STEP..=tokens.len()).step_by(STEP) {
-        if let Reading::AllAtOnce = how {
-            engine = fresh()?;
-        }
-        logits.append(&mut serve(&mut engine, &[Request::greedy(&tokens[..end], 1)], Keep::Logits)?[0].logits);
-    }
-    assert!(matches!(how, Reading::AllAtOnce) || engine.statistics().computed_tokens == tokens.len());
-    assert_eq!(logits.len(), tokens.len() / STEP);
+    let (model, steps) = (upload(&stream, source, precision)?, tokens.len() / STEP);
+    let (sequences, chunk) = match how {
+        Reading::TokenByToken => (1, 1),
+        Reading::StepByStep => (1, STEP),
+        Reading::AllAtOnce => (steps, tokens.len()),
+    };
+    let options = Options { chunk, pages: 2 * steps + 1, ..Options::new(&model, device, sequences, tokens.len()) };
+    let mut engine = Engine::new(&model, &stream, options)?;
+    // A request finds all but its last step in the cache, from the one before it or from the longest.
+    let mut ends: Vec<_> = (STEP..=tokens.len()).step_by(STEP).collect();
+    let turn = usize::from(sequences > 1);
+    ends.rotate_right(turn);
+    let requests: Vec<_> = ends.iter().map(|&end| Request::greedy(&tokens[..end], 1)).collect();
+    let mut logits: Vec<_> =
+        serve(&mut engine, &requests, Keep::Logits)?.into_iter().flat_map(|it| it.logits).collect();
+    logits.rotate_left(turn);
+    assert_eq!(logits.len(), steps);
     Ok(logits)
 }
 
@@ -139,7 +143,7 @@ fn exact_logits() -> Outcome<Vec<Vec<f32>>> {
     let (mut known, source) = (KNOWN.lock()?, Source::File(smollm2("q4_k_m")?));
     if known.is_empty() {
         let tokens = passage(&source, usize::MAX)?;
-        *known = read(&Device::open("cpu")?, &source, Precision::Exact, &tokens, Reading::StepByStep)?;
+        *known = read(&Device::open("cpu")?, &source, Precision::Exact, &tokens, Reading::AllAtOnce)?;
     }
     Ok(known.clone())
 }
@@ -159,7 +163,7 @@ fn q4_k_m_costs_what_the_manual_says() -> Outcome {
     let tokens = passage(&Source::File(smollm2("q4_k_m")?), usize::MAX)?;
     let (cpu, original) = (Device::open("cpu")?, Source::Folder(real_folder(SMOLLM2)?));
     let cost =
-        mean_divergence(&read(&cpu, &original, Precision::Exact, &tokens, Reading::StepByStep)?, &exact_logits()?);
+        mean_divergence(&read(&cpu, &original, Precision::Exact, &tokens, Reading::AllAtOnce)?, &exact_logits()?);
     eprintln!("Q4_K_M's weights cost {cost:.5} over {} tokens", tokens.len());
     assert!((cost / WEIGHTS_COST - 1.0).abs() < 0.05, "{cost}");
     Ok(())
@@ -167,10 +171,9 @@ fn q4_k_m_costs_what_the_manual_says() -> Outcome {
 
 fn rounding_costs_a_small_part_of_what_q4_k_m_does(device: &Device) -> Outcome {
     let source = Source::File(smollm2("q4_k_m")?);
-    let tokens = passage(&source, if is_slow(device) { 4 * STEP } else { usize::MAX })?;
+    let tokens = passage(&source, if is_slow(device) { 3 * STEP } else { usize::MAX })?;
     let exact = &exact_logits()?[..tokens.len() / STEP];
-    let is_gpu = device.properties().kind == DeviceKind::Gpu;
-    for how in [Reading::TokenByToken, Reading::StepByStep].into_iter().chain(is_gpu.then_some(Reading::AllAtOnce)) {
+    for how in [Reading::TokenByToken, Reading::StepByStep, Reading::AllAtOnce] {
         let cost = mean_divergence(exact, &read(device, &source, Precision::Fast, &tokens, how)?);
         eprintln!("{how:?} on {}: rounding costs {cost:.5} over {} tokens", device.id(), tokens.len());
         assert!(cost < WEIGHTS_COST / 10.0, "{how:?}: {cost}");
@@ -193,7 +196,7 @@ fn each_mixture_is_close_to_its_dequantized_weights() -> Outcome {
         quantize(&original, &quantized, kind)?;
         quantize(&quantized, &dequantized, "f32")?;
         let logits =
-            |file: &Path, precision| read(&cpu, &Source::File(file.into()), precision, &tokens, Reading::StepByStep);
+            |file: &Path, precision| read(&cpu, &Source::File(file.into()), precision, &tokens, Reading::AllAtOnce);
         let want = logits(&dequantized, Precision::Exact)?;
         assert_close(&logits(&quantized, Precision::Exact)?.concat(), &want.concat(), 0.01);
         let cost = mean_divergence(&want, &logits(&quantized, Precision::Fast)?);

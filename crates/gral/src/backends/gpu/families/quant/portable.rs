@@ -5,17 +5,20 @@ use gral_kernels::{Entry, Kernel};
 
 use super::grouping::{Grouping, has_whole_octets, index_words, row_stride};
 use super::pack::{kernel_format, planes};
+use crate::Result;
 use crate::backend::{ExpertMatmulOp, Memory, QuantMatmulOp, Tensor, Weights};
 use crate::backends::gpu::{Card, GROUP, Launch, Planned, Queue, Route, params};
-use crate::{Error, ErrorKind, Result};
+use crate::error::unsupported;
 
-/// The lines in a pass of `dots_few` and `bytes_few`.
-const FEW_LINES: usize = 4;
+/// The kernels count in 32 bits.
+const MOST: usize = 1 << 30;
 /// Up to this many lines for each matrix, passes over the weights are faster than a tile: as floats, and as bytes.
 const FLOAT_LINES: usize = 16;
-const BYTE_LINES: usize = 32;
+const BYTE_LINES: usize = 64;
+/// They are for this many times as long where tiles would leave some multiprocessors idle.
+const SPARSE_FACTOR: usize = 4;
 /// The threads of `dots` for each multiprocessor that are worth a wider team: with one line, and with few.
-const ONE_THREADS: usize = 1536;
+const ONE_THREADS: usize = 960;
 const FEW_THREADS: usize = 512;
 /// A team of fewer reads less than a cache line of a row at a time.
 const NARROWEST_TEAM: usize = 8;
@@ -78,36 +81,40 @@ impl Planned for Multiply<'_> {
         let Weights { format, rows, cols, .. } = self.product.weights;
         let (pairs, multiprocessors) = (rows.div_ceil(2), card.multiprocessors as usize);
         let lines_each = self.lines().div_ceil(self.experts.map_or(1, |op| op.count));
-        let (height, as_bytes, as_floats, threads) = match lines_each {
-            1 => (1, bytes_one::DOTS, dots_one::DOTS, ONE_THREADS),
-            _ => (FEW_LINES, bytes_few::DOTS, dots_few::DOTS, FEW_THREADS),
+        let (as_bytes, as_floats, threads) = match lines_each {
+            1 => (bytes_one::DOTS, dots_one::DOTS, ONE_THREADS),
+            _ => (bytes_few::DOTS, dots_few::DOTS, FEW_THREADS),
         };
         let as_bytes = card.runs(as_bytes.get(kernel_format(format))).filter(|_| !self.product.precise);
 
-        // Tiles that leave much of the device idle lose to passes for longer.
-        let is_sparse = 2 * self.tiles(TILES_LINES) * pairs.div_ceil(TILES_PAIRS) <= multiprocessors;
-        let most_lines = if as_bytes.is_some() { BYTE_LINES } else { FLOAT_LINES } << usize::from(is_sparse);
+        let is_sparse = self.tiles(TILES_LINES) * pairs.div_ceil(TILES_PAIRS) < multiprocessors;
+        let most_lines =
+            if as_bytes.is_some() { BYTE_LINES } else { FLOAT_LINES } * if is_sparse { SPARSE_FACTOR } else { 1 };
         if lines_each > most_lines && card.max_group >= TILES_GROUP as u32 {
             let (kernel, group) = (tiles::TILED, TILES_GROUP as u32);
             return PortableRoute { kernel, rounds: false, height: TILES_LINES, pairs: TILES_PAIRS, group, team: 1 };
         }
 
+        let kernel = as_bytes.unwrap_or(as_floats);
+        let (height, team_pairs) = (kernel.entry.module.numbers.pass_tokens, kernel.entry.module.numbers.team_pairs);
         // The narrowest team that fills the device, unless a quarter of its threads would have no unit in the last turn.
-        let (group, teams) = (card.group(DOTS_GROUP as u32), self.tiles(height) * pairs.div_ceil(DOTS_PAIRS));
+        let (group, teams) = (card.group(DOTS_GROUP as u32), self.tiles(height) * pairs.div_ceil(team_pairs));
         let units = cols.div_ceil(if as_bytes.is_some() { GROUP_VALUES } else { 8 });
         let mut team = NARROWEST_TEAM;
         while teams * team < multiprocessors * threads && 3 * units.next_multiple_of(2 * team) < 4 * units {
             team *= 2;
         }
         let team = team.min(group as usize);
-        let (kernel, pairs) = (as_bytes.unwrap_or(as_floats), group as usize / team * DOTS_PAIRS);
+        let pairs = group as usize / team * team_pairs;
         PortableRoute { kernel, rounds: as_bytes.is_some(), height, pairs, group, team }
     }
 
     unsafe fn launch(&self, route: &PortableRoute, queue: &Queue<'_>) -> Result<()> {
         let QuantMatmulOp { weights, swiglu, eps, x, norm, residual, y, bias, .. } = self.product;
-        if weights.cols > u32::MAX as usize {
-            return Err(Error::new(ErrorKind::Unsupported, format!("{} columns are too many", weights.cols)));
+        let tiles = self.tiles(route.height);
+        let groups = tiles.saturating_mul(weights.rows.div_ceil(2 * route.pairs));
+        if weights.rows.max(weights.row_bytes).max(self.lines()).max(groups) > MOST {
+            return Err(unsupported!("a product may have up to {MOST} tokens, rows, bytes in a row, and tiles"));
         }
         // SAFETY: passed on to the caller. The inputs are made whole octets, and the kernel checks each expert, and
         // keeps to the lines and the rows.
@@ -121,7 +128,6 @@ impl Planned for Multiply<'_> {
                 Some(Grouping { order, tiles }) => (Some(order), Some(tiles)),
                 None => (self.experts.map(|op| op.experts.memory), None),
             };
-            let tiles = self.tiles(route.height);
             let args = params! { PortableProduct {
                 layout: planes(weights.format, weights.rows, weights.cols), lines: self.lines(), x_stride,
                 residual_stride: residual.map_or(0, row_stride), y_stride: row_stride(y), tiles,
@@ -134,7 +140,7 @@ impl Planned for Multiply<'_> {
                 weights: weights.memory, x: inputs, norm, bias, residual, y, choices, tiles: table,
                 fault: queue.call.fault(), args,
             } };
-            queue.launch_flat(route.kernel, tiles * weights.rows.div_ceil(2 * route.pairs), route.group, &args)
+            queue.launch_flat(route.kernel, groups, route.group, &args)
         }
     }
 }

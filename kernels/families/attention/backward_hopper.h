@@ -4,12 +4,11 @@
 // half of the tile's lines each, and one's exponentials run during the other's products. Tensor cores bound it.
 
 #include "backward_fragments.h"
-#include "products.h"
 #include "roles.h"
 
-// With HOLDS the own lines move on into registers. That spares shared memory the reads of each product's left side,
-// which for a block of 64 lines take as long as those of the right.
-template <u32 WIDTH, u32 BLOCK, bool OWNS_KEYS, bool HOLDS> struct BackwardHopper {
+// The own lines stay in shared memory. As a left side in registers they would spare it many reads, but ptxas 13.0 may
+// give the registers of a left side that never changes to other values within the loop.
+template <u32 WIDTH, u32 BLOCK, bool OWNS_KEYS> struct BackwardHopper {
     // Each of these is of one tensor.
     static constexpr u32 TILE_BYTES = 2 * HOPPER_ROWS * WIDTH, BLOCK_BYTES = 2 * BLOCK * WIDTH;
     static constexpr u32 TILES = 128 / WIDTH, STAGES = 4;
@@ -51,33 +50,6 @@ template <u32 WIDTH, u32 BLOCK, bool OWNS_KEYS, bool HOLDS> struct BackwardHoppe
         pipeline.own.close(tiles);
     }
 
-    // One tensor of a consumer's lines, as the left side of its products with the blocks.
-    struct LeftSide {
-        u64 described;
-        u32 held[WIDTH / 16][4];
-
-        METHOD void start(const u8* tile, u32 side, u32 first_line) {
-            described = describe(tile + side * 64 * 128, 0);
-            GRAL_UNROLL for (u32 step = 0; HOLDS && step < WIDTH / 16; step++) {
-                load_matrices<false>(held[step],
-                                     shared_address(tile) + first_line * 128 + moved(HOPPER_ROWS, BY_COLUMN, step));
-            }
-        }
-
-        METHOD void multiply(Fragment (&c)[BLOCK / 8], const u8* block) const {
-            if constexpr (HOLDS) {
-                const u64 right = describe(block, 0);
-                begin_products();
-                GRAL_UNROLL for (u32 step = 0; step < WIDTH / 16; step++) {
-                    multiply_shared<CACHE>(c, held[step], right + staged_at(BLOCK, 0, 2 * step) / 16, step > 0);
-                }
-                commit_products();
-            } else {
-                start_scoring<WIDTH, HOPPER_ROWS>(c, described, block);
-            }
-        }
-    };
-
     METHOD void consume(u32 side) const {
         const u32 first_line = (gral_thread() - WARP_GROUP) / GRAL_WARP * FRAGMENT_HEIGHT;
         u32 blocks = 0;
@@ -89,17 +61,15 @@ template <u32 WIDTH, u32 BLOCK, bool OWNS_KEYS, bool HOLDS> struct BackwardHoppe
             tile.column = 0;
             OwnLines<OWNS_KEYS> lines;
             lines.start(t, op, sweep, tile, first_line);
-            LeftSide left[2];
-            GRAL_UNROLL for (u32 i = 0; i < 2; i++) left[i].start(own(tiles) + i * TILE_BYTES, side, first_line);
-            if (HOLDS) pipeline.own.release(tiles);
+            const u64 left = describe(own(tiles) + side * 64 * 128, 0);
             Fragment sums[2][WIDTH / 8] = {};
             GRAL_NO_UNROLL for (Index first = tile.others.begin; first < tile.others.end; first += BLOCK) {
                 const SavedBlock<BLOCK>& saved = pipeline.saved[blocks % STAGES];
                 Fragment weights[BLOCK / 8], slopes[BLOCK / 8];
                 u32 rounded[2][BLOCK / 16][4];
                 pipeline.others.await_full(blocks);
-                left[0].multiply(weights, others(blocks));
-                left[1].multiply(slopes, others(blocks) + BLOCK_BYTES);
+                start_scoring<WIDTH, HOPPER_ROWS>(weights, left, others(blocks));
+                start_scoring<WIDTH, HOPPER_ROWS>(slopes, left + TILE_BYTES / 16, others(blocks) + BLOCK_BYTES);
                 await_products<1>();
                 pin(weights);
                 lines.weigh(op, sweep, tile, first, saved, weights);
@@ -116,7 +86,7 @@ template <u32 WIDTH, u32 BLOCK, bool OWNS_KEYS, bool HOLDS> struct BackwardHoppe
                 FOR_EACH_GRADIENT pin(sums[i]), pin(rounded[i]);
                 pipeline.others.release(blocks++);
             }
-            if (!HOLDS) pipeline.own.release(tiles);
+            pipeline.own.release(tiles);
             lines.template finish<0>(t, op, sweep, tile, sums[0]);
             if (OWNS_KEYS) lines.template finish<1>(t, op, sweep, tile, sums[1]);
         }
@@ -124,14 +94,14 @@ template <u32 WIDTH, u32 BLOCK, bool OWNS_KEYS, bool HOLDS> struct BackwardHoppe
 };
 
 GRAL_KERNEL_RESIDENT(hopper_dq_64, HOPPER_GROUP, 1)(const Operands t, const Attention op, const Sweep sweep) {
-    take_roles<BackwardHopper<64, 128, false, false>>(t, op, sweep);
+    take_roles<BackwardHopper<64, 128, false>>(t, op, sweep);
 }
 GRAL_KERNEL_RESIDENT(hopper_dkv_64, HOPPER_GROUP, 1)(const Operands t, const Attention op, const Sweep sweep) {
-    take_roles<BackwardHopper<64, 128, true, false>>(t, op, sweep);
+    take_roles<BackwardHopper<64, 128, true>>(t, op, sweep);
 }
 GRAL_KERNEL_RESIDENT(hopper_dq_128, HOPPER_GROUP, 1)(const Operands t, const Attention op, const Sweep sweep) {
-    take_roles<BackwardHopper<128, 64, false, true>>(t, op, sweep);
+    take_roles<BackwardHopper<128, 64, false>>(t, op, sweep);
 }
 GRAL_KERNEL_RESIDENT(hopper_dkv_128, HOPPER_GROUP, 1)(const Operands t, const Attention op, const Sweep sweep) {
-    take_roles<BackwardHopper<128, 64, true, false>>(t, op, sweep);
+    take_roles<BackwardHopper<128, 64, true>>(t, op, sweep);
 }

@@ -117,6 +117,15 @@ GRAL_FN void prepare_heads(const Tensors& t, const Attention& op, const Preparat
     }
 }
 
+// An atomic add that releases the writes before it, and acquires those before the earlier adds. It costs less than two
+// of `gral_fence`.
+GRAL_FN u32 add_in_order(u32* word, u32 value) {
+    u32 before;
+    asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], %2;"
+                 : "=r"(before) : "l"(__cvta_generic_to_global(word)), "r"(value) : "memory");
+    return before;
+}
+
 template <u32 WIDTH>
 GRAL_FN void decode(const Tensors& t, const Attention& op, const Preparation& how, const Schedule& schedule) {
     GRAL_LAUNCH_DEPENDENTS();
@@ -152,6 +161,8 @@ GRAL_FN void decode(const Tensors& t, const Attention& op, const Preparation& ho
         return find_octets(t, op, task.sequence, task.kv_head, key, key < task.keys.end);
     };
     Index first = found.keys.begin + warp * KEYS;
+    // The heads go first: behind every warp's keys and values, their loads would wait for microseconds.
+    prepare_heads(t, op, how, found, warp, shared, pitch, factors);
     // A block with a new token must be read again, and then comes from the L2 cache.
     GRAL_NO_UNROLL for (u32 turn = 0;; turn++) {
         if (first < found.keys.end) {
@@ -160,7 +171,6 @@ GRAL_FN void decode(const Tensors& t, const Attention& op, const Preparation& ho
             held.fetch(0, 1, values, places.v, value_octets);
         }
         if (turn) break;
-        prepare_heads(t, op, how, found, warp, shared, pitch, factors);
         gral_barrier();
         if (!t.new_k || first + (Index)KEYS <= position_of(&found, 0)) break;
         await_copies();
@@ -215,11 +225,7 @@ GRAL_FN void decode(const Tensors& t, const Attention& op, const Preparation& ho
     const u32 byte = task.slot / 2 * (u32)schedule.groups.value + task.place, shift = byte % 4 * 8;
     u32* counter = t.counters + byte / 4;
     gral_barrier();
-    if (gral_thread() == 0) {
-        gral_fence();
-        *arrival = gral_atomic_add(counter, 1 << shift) >> shift & 0xFF;
-        gral_fence();
-    }
+    if (gral_thread() == 0) *arrival = add_in_order(counter, 1 << shift) >> shift & 0xFF;
     gral_barrier();
     if (*arrival != task.parts - 1) return;
     if (gral_thread() == 0) gral_atomic_add(counter, -((u32)task.parts << shift));

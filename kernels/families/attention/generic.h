@@ -67,6 +67,8 @@ GRAL_FN void read_shared(const GRAL_LOCAL float* four, float* values) {
 typedef struct {
     Row row;
     Keys keys;
+    // Where it starts in q.
+    u64 start;
     float fade;
 } RowFacts;
 
@@ -149,6 +151,7 @@ GRAL_KERNEL(attention, GENERIC_GROUP)
     SHARE_OUT(row, task.parts ? ROWS : 0) {
         facts[row].row = row_of(&op, &task, row);
         facts[row].keys = keys_of_row(&op, &task, facts[row].row);
+        facts[row].start = offset_of_row(op.q, &task, facts[row].row);
     }
     SHARE_OUT(slot, BLOCK) tops[slot] = LOWEST, totals[slot] = 0;
     u32 across = schedule.slab / PARTIAL_COLUMNS, down = gral_group_size() / across;
@@ -159,9 +162,13 @@ GRAL_KERNEL(attention, GENERIC_GROUP)
         u32 count = (u32)GRAL_MIN(task.keys.end - first, BLOCK);
         GRAL_NO_UNROLL for (Index piece = 0; piece < (Index)op.dim; piece += PIECE) {
             gral_barrier();
-            SHARE_OUT(item, first == task.keys.begin || op.dim > PIECE ? ROWS * PIECE : 0) {
-                u64 column = (u64)piece + item % PIECE, start = offset_of_row(op.q, &task, facts[item / PIECE].row);
-                queries[item] = column < op.dim ? op.sign * gral_load(q, start + column, op.q_type) : 0.0f;
+            SHARE_OUT(own, first == task.keys.begin || op.dim > PIECE ? PIECE : 0) {
+                u64 column = (u64)piece + own;
+                u32 bits[ROWS];
+                float values[ROWS];
+                LOAD_EACH(ROWS, bits, q, op.q_type == GRAL_F32 ? 4 : 2, facts[i].start + column, column < op.dim)
+                DECODE_EACH(ROWS, values, bits, op.q_type)
+                FOR_EACH_ROW(row) queries[row * PIECE + own] = op.sign * values[row];
             }
             gral_barrier();
             SHARE_OUT(key, BLOCK) {
@@ -176,7 +183,15 @@ GRAL_KERNEL(attention, GENERIC_GROUP)
             u32 begin = (u32)GRAL_MIN(GRAL_MAX(own.keys.begin - first, 0), BLOCK);
             u32 end = (u32)GRAL_MIN(GRAL_MAX(own.keys.end - first, 0), BLOCK);
             float top = tops[slot];
-            GRAL_NO_UNROLL for (u32 item = slot; item < BLOCK * ROWS; item += BLOCK) {
+            // Without a cap or a mask the loop is short enough to unroll, so that its reads overlap.
+            u32 is_plain = op.cap == 0 && !mask;
+            if (is_plain) FOR_EACH_ROW(n) {
+                u32 item = slot + n * BLOCK, key = item / ROWS;
+                float score = key < begin || key >= end ? -GRAL_INFINITY : weights[item] * op.factor;
+                weights[item] = score;
+                top = fmaxf(top, score);
+            }
+            GRAL_NO_UNROLL for (u32 item = slot; !is_plain && item < BLOCK * ROWS; item += BLOCK) {
                 u32 key = item / ROWS;
                 float score = weights[item] * op.factor;
                 if (op.cap != 0) score = soft_cap(score, op.cap);
@@ -190,10 +205,8 @@ GRAL_KERNEL(attention, GENERIC_GROUP)
         gral_barrier();
         SHARE_OUT(slot, BLOCK) {
             float top = LOWEST, total = 0;
-            for (u32 other = slot % ROWS; other < BLOCK; other += ROWS) top = fmaxf(top, highest[other]);
-            for (u32 item = slot; item < BLOCK * ROWS; item += BLOCK) {
-                total += weights[item] = fast_exp(weights[item] - top);
-            }
+            GRAL_UNROLL for (u32 other = 0; other < BLOCK; other += ROWS) top = fmaxf(top, highest[other + slot % ROWS]);
+            FOR_EACH_ROW(n) total += weights[slot + n * BLOCK] = fast_exp(weights[slot + n * BLOCK] - top);
             float fade = fast_exp(tops[slot] - top);
             tops[slot] = top, totals[slot] = totals[slot] * fade + total;
             if (slot < ROWS) facts[slot].fade = fade;

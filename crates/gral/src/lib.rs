@@ -103,4 +103,6 @@ mod manual {
     struct Runtime;
     #[doc = include_str!("../../../docs/serving.md")]
     struct Serving;
+    #[doc = include_str!("../../../docs/training.md")]
+    struct Training;
 }

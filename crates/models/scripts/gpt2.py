@@ -83,6 +83,6 @@ if __name__ == "__main__":
     write_tiny(DATA / "tiny-gpt2")
     curves = {
         "tiny": losses(str(DATA / "tiny-gpt2"), batch=4, length=40, learning_rate=0.01, weight_decay=0.5),
-        "small": losses("openai-community/gpt2", batch=2, length=24, learning_rate=1e-4, weight_decay=0.01),
+        "small": losses("openai-community/gpt2", batch=1, length=16, learning_rate=1e-4, weight_decay=0.01),
     }
     (DATA / "gpt2.json").write_text(json.dumps(curves) + "\n")

@@ -174,6 +174,7 @@ impl<'a> Pass<'a> {
         let (vocabulary, padded) = (self.parameters.config.vocabulary, self.parameters.rounded(words)?.shape()[0]);
         let (mut dx, mut losses, mut dloss) =
             (stream.alloc(x.len())?, stream.alloc::<f32>(tokens)?, stream.alloc::<f32>(tokens)?);
+        self.parameters.center_head(stream)?;
         stream.fill(1.0 / tokens as f32, &mut dloss)?;
         let mut room = stream.alloc::<bf16>(tokens.min(HEAD_TOKENS) * padded)?;
         for start in (0..tokens).step_by(HEAD_TOKENS) {

@@ -1,7 +1,7 @@
 //! All of a model's weights in one flat buffer, so that clipping, the update and the sum over ranks are one op each.
 
 use anyhow::{Result, ensure};
-use gral::{Buffer, Stream, View, ViewMut, bf16};
+use gral::{Buffer, Reduce, Stream, View, ViewMut, bf16};
 
 use super::Config;
 use crate::weights::Weights;
@@ -98,6 +98,8 @@ pub struct Parameters {
     /// The weights as the products take them.
     pub(super) rounded: Buffer<bf16>,
     pub(super) gradients: Buffer<f32>,
+    /// The mean of the embeddings, as they were at first.
+    center: Buffer<f32>,
 }
 
 impl Parameters {
@@ -138,7 +140,20 @@ impl Parameters {
     fn new(stream: &Stream, config: Config, layout: Layout, weights: Buffer<f32>) -> Result<Self> {
         let mut rounded = stream.alloc(layout.len)?;
         stream.copy(&weights, &mut rounded)?;
-        Ok(Self { config, gradients: stream.zeros(layout.len)?, layout, weights, rounded })
+        let (words, mut center) = (&layout.tensors[layout.words.0], stream.alloc(config.width)?);
+        stream.reduce(Reduce::Mean, weights.view_at(words.offset, &words.shape)?, [0], &mut center)?;
+        Ok(Self { config, gradients: stream.zeros(layout.len)?, layout, weights, rounded, center })
+    }
+
+    /// Takes their mean off the rounded embeddings, which only the head uses. That moves all of a token's logits alike,
+    /// and so changes no loss or gradient. GPT-2's would otherwise be near −100, where bf16 has steps of 0.5.
+    pub(super) fn center_head(&mut self, stream: &Stream) -> gral::Result<()> {
+        let Tensor { offset, shape, .. } = &self.layout.tensors[self.layout.words.0];
+        stream.fuse(|e| {
+            e.name("center_head");
+            let centered = e.read(self.weights.view_at(*offset, shape)?) - e.read(&self.center);
+            e.write(self.rounded.view_at_mut(*offset, shape)?, centered)
+        })
     }
 
     pub(super) fn weight(&self, Id(id): Id) -> gral::Result<View<'_>> {

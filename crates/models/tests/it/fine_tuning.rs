@@ -12,7 +12,7 @@ use gral_models::text::Tokenizer;
 use gral_models::train::Corpus;
 use gral_testing::{Need, Outcome, Test, tests};
 
-use crate::devices::{is_slow, on_each};
+use crate::devices::{on_each, on_gpus};
 use crate::program::{assert_fails, program};
 use crate::support::{assert_close, data, real_folder, real_model, reference};
 
@@ -25,10 +25,10 @@ static NCCL: Need = Need::new("nccl", || Ok(UniqueId::new(&Device::open("cuda")?
 pub fn all() -> Vec<Test> {
     let groups = [
         on_each(&[], a_tiny_model_follows_pytorch_with_the_same_bits_each_run),
-        on_each(&[&GPT2_WEIGHTS], gpt2_follows_pytorch),
+        on_gpus(&[&GPT2_WEIGHTS], gpt2_follows_pytorch),
         tests![a_save_goes_on_where_it_stopped, a_failed_run_spoils_no_save, the_head_adds_up_over_its_parts],
         tests![a_text_is_the_same_however_it_was_saved, bad_input_is_named],
-        tests![GPT2_WEIGHTS => a_long_text_is_tokenized_as_a_whole],
+        tests![GPT2_WEIGHTS => a_long_text_is_tokenized_as_a_whole, gpt2_follows_pytorch_on_the_cpu],
         tests![NCCL => two_ranks_match_one],
     ];
     groups.into_iter().flatten().collect()
@@ -71,12 +71,17 @@ fn a_tiny_model_follows_pytorch_with_the_same_bits_each_run(device: &Device) -> 
 }
 
 fn gpt2_follows_pytorch(device: &Device) -> Outcome {
-    // The first loss does not depend on the number of steps, and an emulated GPU has time for no more.
-    let (folder, steps) = (tempfile::tempdir()?, if is_slow(device) { 1 } else { 20 });
-    let flags = format!("--batch 2 --length 24 --learning-rate 1e-4 --steps {steps} --device {}", device.id());
+    let (folder, flags) = (
+        tempfile::tempdir()?,
+        format!("--batch 1 --length 16 --learning-rate 1e-4 --steps 20 --device {}", device.id()),
+    );
     let got = losses(train(real_model(GPT2).as_ref(), &data("training.txt"), folder.path(), &flags).output()?)?;
-    assert_close(&got, &pytorchs("small")?[..steps], 0.1);
+    assert_close(&got, &pytorchs("small")?, 0.1);
     Ok(())
+}
+
+fn gpt2_follows_pytorch_on_the_cpu() -> Outcome {
+    gpt2_follows_pytorch(&Device::open("cpu")?)
 }
 
 fn two_ranks_match_one() -> Outcome {

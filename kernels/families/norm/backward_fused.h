@@ -6,9 +6,8 @@
 #include "params.h"
 #include "retyped.h"
 
-// With one group, nothing else would keep memory busy while a row is worked on. So the rows this many turns ahead are
-// brought into the L2 cache, and 16-bit rows, which leave room for it, are in registers one turn ahead.
-#define TURNS_AHEAD 2
+// With one group, nothing else would keep memory busy while a row is worked on. So the next row is asked for first,
+// where the registers have room for it.
 #define HOLDS_NEXT (LANES == 8)
 
 struct row_inputs {
@@ -43,10 +42,13 @@ GRAL_FN void store_group_sums(float* row, const float* sums, Part part, u32 team
         store_quad((u8*)(staged + team * tile_len(part)), place_in_tile(part, i) / 4, GRAL_F32, sums + i);
     }
     gral_barrier();
-    for (u32 column = gral_thread(); column < (u32)part.len; column += gral_group_size()) {
-        float total = 0;
-        for (u32 other = 0; other < teams; other++) total += staged[other * tile_len(part) + column];
-        row[column] = total;
+    GRAL_NO_UNROLL for (u32 quad = gral_thread(); quad < (u32)part.len / 4; quad += gral_group_size()) {
+        float totals[4] = {}, values[4];
+        GRAL_NO_UNROLL for (u32 other = 0; other < teams; other++) {
+            unpack_quad(load_quad((const u8*)(staged + other * tile_len(part)), quad, 4), GRAL_F32, values);
+            GRAL_UNROLL for (u32 i = 0; i < 4; i++) totals[i] += values[i];
+        }
+        store_quad((u8*)row, quad, GRAL_F32, totals);
     }
 }
 
@@ -64,7 +66,6 @@ TILE_KERNEL(norm_backward_fused)(u8* dx, float* partials, const u8* x, const u8*
     part.lane = gral_thread() - team * part.width;
     part.len = (u32)slices.len;
     const Tile columns = tile_at(part, 0);
-    const u32 dy_size = HOLDS_NEXT || op.dy_type != GRAL_F32 ? 2 : 4;
 
     u32 row = gral_group() * teams + team;
     u64 offset = row * op.x_stride + columns.offset;
@@ -79,17 +80,14 @@ TILE_KERNEL(norm_backward_fused)(u8* dx, float* partials, const u8* x, const u8*
         if (row + turns * step < rows && means) inputs.mean = means[row + turns * step];
         return inputs;
     };
-    auto prefetch_row = [&](u32 turns) {
-        if (row + turns * step >= rows || part.lane * VALUES >= (u32)part.len) return;
-        const u64 at = offset + turns * leap + part.lane * (VALUES - LANES);
-        gral_prefetch(x + at * GRAL_SIZE(TYPE));
-        gral_prefetch(dy + at * dy_size);
-        if (residual) gral_prefetch(residual + at * GRAL_SIZE(TYPE));
+    auto fetch_residual = [&](u32 turns) {
+        const Tile tile = {tile_in(turns).offset, residual ? tile_in(turns).runs : 0};
+        return fetch(residual, 0, part, tile);
     };
 
     row_inputs inputs;
     if (HOLDS_NEXT) inputs = fetch_row(0);
-    GRAL_UNROLL for (u32 turns = 1; turns < TURNS_AHEAD; turns++) prefetch_row(turns);
+    Raw more = fetch_residual(0);
     // The thread's weights wait in shared memory, for want of registers.
     u8* own_weights = (u8*)(staged + 4 * gral_thread());
     float weights[VALUES], dweight[VALUES] = {}, dbias[VALUES] = {};
@@ -98,11 +96,9 @@ TILE_KERNEL(norm_backward_fused)(u8* dx, float* partials, const u8* x, const u8*
     const float share = 1.0f / (float)part.len;
 
     GRAL_NO_UNROLL for (u32 turn = 0; row - team < rows; row += step, offset += leap, turn ^= 1) {
-        const Tile tile = tile_in(0), added = {tile.offset, residual ? tile.runs : 0};
+        const Tile tile = tile_in(0);
         float normalized[VALUES], values[VALUES];
         if (!HOLDS_NEXT) inputs = fetch_row(0);
-        const Raw more = fetch(residual, 0, part, added);
-        if (TURNS_AHEAD) prefetch_row(TURNS_AHEAD);
         if (HOLDS_NEXT) decode(inputs.dy, part, values);
         else load_as(dy, 0, part, tile, op.dy_type, values);
         decode(inputs.x, part, normalized);
@@ -124,6 +120,7 @@ TILE_KERNEL(norm_backward_fused)(u8* dx, float* partials, const u8* x, const u8*
         GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) values[i] = values[i] - shift - normalized[i] * slope;
         float others[VALUES];
         decode(more, part, others);
+        more = fetch_residual(1);
         GRAL_UNROLL for (u32 i = 0; i < VALUES; i++) values[i] = values[i] * scale + others[i];
         put(dx, 0, part, tile, encode(values, part));
     }

@@ -1,25 +1,34 @@
-// Adds up the partial sums of the gradients of a norm's weight and bias, which are `[2, count, len]`.
+// Adds up the partial sums of the gradients of a norm's weight and bias, which are `[2, count, len]`. The grid's y says
+// which of the two. There is so little to read that latency bounds it, so the code is short.
 
-#include "tile.h"
+#include "params.h"
 
-TILE_KERNEL(total_parameter_gradients)(GRAL_BUFFER(u8, dweight), GRAL_BUFFER(u8, dbias),
-                                       GRAL_BUFFER(const u8, partials), gral_float_type dweight_type,
-                                       gral_float_type dbias_type, Slices slices) {
+#define BATCH 9
+
+GRAL_KERNEL_RESIDENT(total_parameter_gradients, TOTALS_GROUP, 16)(GRAL_BUFFER(u8, dweight), GRAL_BUFFER(u8, dbias),
+                                                                  GRAL_BUFFER(const float, partials), Totals op) {
     GRAL_START();
     GRAL_BIND(u8, dweight);
     GRAL_BIND(u8, dbias);
-    GRAL_BIND(const u8, partials);
-    PART_SCRATCH(scratch);
-    Part part = find_part(slices);
-    part.type = GRAL_F32;
+    GRAL_BIND(const float, partials);
+    GRAL_SHARED(float, sums, TOTALS_GROUP);
+    u32 across = 1u << op.across_bits, lanes = gral_group_size() >> op.across_bits, lane = gral_thread() >> op.across_bits;
+    GRAL_GLOBAL u8* output = gral_group_y() ? dbias : dweight;
+    u64 column = (((u64)gral_group_z() * gral_groups() + gral_group()) << op.across_bits) + (gral_thread() & (across - 1));
+    u32 count = output && column < op.len ? op.count : 0;
+    u64 at = ((u64)gral_group_y() * op.count + lane) * op.len + column;
     float total = 0;
-    GRAL_NO_UNROLL for (u64 start = 0; start < part.len; start += tile_len(part)) {
-        float values[VALUES];
-        decode(fetch(partials, part.origin, part, tile_at(part, start)), part, values);
-        total += sum_of(values);
+    GRAL_NO_UNROLL for (u32 first = lane; first < count; first += BATCH * lanes) {
+        float values[BATCH], batch = 0;
+        GRAL_UNROLL for (u32 i = 0; i < BATCH; i++, at += lanes * op.len) {
+            values[i] = first + i * lanes < count ? partials[at] : 0.0f;
+        }
+        GRAL_UNROLL for (u32 i = 0; i < BATCH; i++) batch += values[i];
+        total += batch;
     }
-    total = part_sum(total, part, scratch);
-    if (!is_leader(part)) return;
-    if (part.slice >= part.step) gral_store(dbias, part.slice - part.step, dbias_type, total);
-    else if (dweight) gral_store(dweight, part.slice, dweight_type, total);
+    sums[gral_thread()] = total;
+    gral_barrier();
+    if (lane > 0 || count == 0) return;
+    GRAL_NO_UNROLL for (u32 other = 1; other < lanes; other++) total += sums[other * across + gral_thread()];
+    gral_store(output, column, gral_group_y() ? op.dbias_type : op.dweight_type, total);
 }

@@ -35,3 +35,12 @@ typedef struct {
 typedef struct {
     float plain, projected;
 } RowSums;
+
+#define TOTALS_GROUP 128
+
+typedef struct {
+    // The columns, the partial sums of each, and the logarithm of the neighbouring columns that a group takes.
+    u64 len;
+    u32 count, across_bits;
+    gral_float_type dweight_type, dbias_type;
+} Totals;

@@ -11,5 +11,5 @@
         .for_types("TYPE", FLOATS)
         .on(CUDA_AND_AMD),
     variant("backward_generic", "backward.h", "VALUES=8"),
-    variant("backward_totals", "backward_totals.h", "COLUMNS=1 VALUES=32 MAX_GROUP=256"),
+    variant("backward_totals", "backward_totals.h", ""),
 ]

@@ -142,7 +142,10 @@ impl<'a> Pass<'a> {
         let before_mlp = self.norm(layer.mlp_norm, &branch, Some(&before_attention.x))?;
         let up = self.linear(layer.up, &before_mlp.y)?;
         let mut activated = stream.alloc(up.len())?;
-        stream.unary(gral::Unary::GeluTanh, &up, &mut activated)?;
+        stream.fuse(|e| {
+            e.name("gelu");
+            e.write(&mut activated, e.read(&up).gelu_tanh())
+        })?;
         let branch = self.dropped(self.linear(layer.down, &activated)?, after_mlp)?;
         Ok((Saved { before_attention, qkv, attended, lse, before_mlp, up, activated }, branch))
     }

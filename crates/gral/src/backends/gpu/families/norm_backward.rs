@@ -17,6 +17,8 @@ const MOST_TURNS: usize = 512;
 const THREADS_TO_FILL: usize = 2048;
 const FEWEST_TERMS: usize = 8;
 const MOST_PARTIALS: usize = 4096;
+/// The neighbouring columns that a group adds up the partial sums of.
+const TOTALS_ACROSS: u32 = 16;
 
 pub(crate) enum NormBackwardRoute {
     Fused { tiles: Tiles<NormBackwardFusedArgs>, groups: usize },
@@ -56,30 +58,28 @@ fn fused(card: &Card, RowSet { dtype, count, len, fit }: RowSet) -> Option<NormB
 }
 
 /// Adds up the `partials`, which are `[2, count, len]` in f32.
-struct Totals<'a> {
-    op: &'a NormBackwardOp,
-    partials: Memory,
-    count: usize,
-}
-
-impl Planned for Totals<'_> {
-    type Route = Tiles<TotalParameterGradientsArgs>;
-
-    fn choose(&self, card: &Card) -> Self::Route {
-        let axis =
-            Axis { outer: 1 + usize::from(self.op.dbias.is_some()), len: self.count, inner: self.op.weight.len() };
-        Tiles::columns(card, backward_totals::TOTAL_PARAMETER_GRADIENTS, DType::F32, axis)
-    }
-
-    unsafe fn launch(&self, tiles: &Self::Route, queue: &Queue<'_>) -> Result<()> {
-        let NormBackwardOp { dweight, dbias, .. } = *self.op;
-        let dtype = |tensor: Option<Tensor>| tensor.map_or(DType::F32, |tensor| tensor.dtype);
-        let args = params! { TotalParameterGradientsArgs {
-            dweight, dbias, partials: self.partials, dweight_type: dtype(dweight), dbias_type: dtype(dbias),
-            slices: tiles.slices(),
-        } };
-        // SAFETY: each output is one row, and the route reaches the bias's sums only if there is one.
-        unsafe { tiles.launch(queue, &args) }
+///
+/// # Safety
+///
+/// As for [`Planned::launch`], and the partial sums of each gradient that `op` wants are written.
+unsafe fn launch_totals(op: &NormBackwardOp, partials: Memory, count: usize, queue: &Queue<'_>) -> Result<()> {
+    let (NormBackwardOp { dweight, dbias, .. }, len) = (*op, op.weight.len());
+    let kernel = backward_totals::TOTAL_PARAMETER_GRADIENTS;
+    let group = queue.group(kernel, TOTALS_GROUP as u32)?;
+    let across = TOTALS_ACROSS.min(group);
+    let (groups, most) = (len.div_ceil(across as usize), queue.card.max_groups[0] as usize);
+    let grid = [groups.min(most) as u32, 1 + u32::from(dbias.is_some()), groups.div_ceil(most) as u32];
+    let dtype = |tensor: Option<Tensor>| tensor.map_or(DType::F32, |tensor| tensor.dtype);
+    let op = params! { Totals {
+        len, count: count as u32, across_bits: across.ilog2(), dweight_type: dtype(dweight), dbias_type: dtype(dbias),
+    } };
+    // SAFETY: each output is one row, and the grid reaches the bias's sums only if there is one.
+    unsafe {
+        queue.launch(
+            kernel,
+            &Launch::new(grid, group),
+            &params! { TotalParameterGradientsArgs { dweight, dbias, partials, op } },
+        )
     }
 }
 
@@ -134,7 +134,7 @@ impl Planned for NormBackwardOp {
                     })?;
                 }
             }
-            partials.map_or(Ok(()), |partials| queue.run(&Totals { op: self, partials, count }))
+            partials.map_or(Ok(()), |partials| launch_totals(self, partials, count, queue))
         }
     }
 }

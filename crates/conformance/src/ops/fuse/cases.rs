@@ -94,19 +94,21 @@ fn special(dtype: DType, times: usize) -> (Data, usize) {
 
 /// Every operator that takes `dtype`, on all pairs of special values, and on ordinary ones and any bits.
 fn operators(specs: &mut Vec<Spec>, dtype: DType) {
+    // A failure names the output, and so the operator. No key of a case file has a slash.
+    let key = |operator: &Operator| if *operator == Operator::Div { "div" } else { operator.name() };
     let value_type = ValueType::of(dtype);
     let taken = Operator::ALL.iter().filter(|it| it.result_type(value_type).is_some() && **it != Operator::Select);
     let (unary, others): (Vec<Operator>, Vec<_>) = taken.partition(|operator| operator.arity() == 1);
     for (turn, group) in unary.chunks(MAX_TENSORS - 1).chain(others.chunks(MAX_TENSORS - 3)).enumerate() {
         let inputs = &KEYS[..group.iter().map(|operator| operator.arity()).max().unwrap_or(1)];
-        let step = |it: &Operator| format!("{0} = {0} {1}", it.name(), KEYS[..it.arity()].join(" "));
+        let step = |it: &Operator| format!("{} = {} {}", key(it), it.name(), KEYS[..it.arity()].join(" "));
         let (steps, count) = (group.iter().map(step).collect::<Vec<_>>(), special(dtype, 1).1);
         let with = |len: usize, data: &dyn Fn(usize) -> Data| {
             let spec = (0..inputs.len()).fold(fused(&steps), |spec, i| spec.input(KEYS[i], dtype, &[len], data(i)));
             let output = |spec: Spec, operator: &Operator| match operator.result_type(value_type) {
-                Some(ValueType::F32) => spec.output(operator.name(), F32, &[len]),
-                Some(ValueType::Bool) => spec.output(operator.name(), U8, &[len]),
-                _ => spec.output(operator.name(), if dtype == F32 { U32 } else { dtype }, &[len]),
+                Some(ValueType::F32) => spec.output(key(operator), F32, &[len]),
+                Some(ValueType::Bool) => spec.output(key(operator), U8, &[len]),
+                _ => spec.output(key(operator), if dtype == F32 { U32 } else { dtype }, &[len]),
             };
             group.iter().fold(spec, output).tag(format!("operators{turn}")).ranged()
         };

@@ -162,6 +162,96 @@ enum {
     GRAL_GEMM_ACTIVATION_SILU = 5,
 };
 
+typedef uint64_t gral_value_type;
+enum {
+    GRAL_VALUE_TYPE_BOOL = 1,
+    GRAL_VALUE_TYPE_F32 = 2,
+    GRAL_VALUE_TYPE_U8 = 3,
+    GRAL_VALUE_TYPE_U32 = 4,
+    GRAL_VALUE_TYPE_I32 = 5,
+    GRAL_VALUE_TYPE_I64 = 6,
+};
+
+typedef uint64_t gral_operator;
+enum {
+    GRAL_OPERATOR_ADD = 1,
+    GRAL_OPERATOR_SUB = 2,
+    GRAL_OPERATOR_MUL = 3,
+    GRAL_OPERATOR_DIV = 4,
+    GRAL_OPERATOR_REM = 5,
+    GRAL_OPERATOR_NEG = 6,
+    GRAL_OPERATOR_AND = 7,
+    GRAL_OPERATOR_OR = 8,
+    GRAL_OPERATOR_XOR = 9,
+    GRAL_OPERATOR_NOT = 10,
+    GRAL_OPERATOR_SHL = 11,
+    GRAL_OPERATOR_SHR = 12,
+    GRAL_OPERATOR_EQ = 13,
+    GRAL_OPERATOR_NE = 14,
+    GRAL_OPERATOR_LT = 15,
+    GRAL_OPERATOR_LE = 16,
+    GRAL_OPERATOR_GT = 17,
+    GRAL_OPERATOR_GE = 18,
+    GRAL_OPERATOR_SELECT = 19,
+    GRAL_OPERATOR_ABS = 20,
+    GRAL_OPERATOR_SIGN = 21,
+    GRAL_OPERATOR_SQUARE = 22,
+    GRAL_OPERATOR_MAXIMUM = 23,
+    GRAL_OPERATOR_MINIMUM = 24,
+    GRAL_OPERATOR_CLAMP = 25,
+    GRAL_OPERATOR_RELU = 26,
+    GRAL_OPERATOR_MODULO = 27,
+    GRAL_OPERATOR_DIV_FLOOR = 28,
+    GRAL_OPERATOR_COUNT_ONES = 29,
+    GRAL_OPERATOR_LEADING_ZEROS = 30,
+    GRAL_OPERATOR_TO_BITS = 31,
+    GRAL_OPERATOR_BITS_TO_FLOAT = 32,
+    GRAL_OPERATOR_IS_NAN = 33,
+    GRAL_OPERATOR_IS_INFINITE = 34,
+    GRAL_OPERATOR_IS_FINITE = 35,
+    GRAL_OPERATOR_MUL_ADD = 36,
+    GRAL_OPERATOR_COPYSIGN = 37,
+    GRAL_OPERATOR_RECIPROCAL = 38,
+    GRAL_OPERATOR_SQRT = 39,
+    GRAL_OPERATOR_RSQRT = 40,
+    GRAL_OPERATOR_FLOOR = 41,
+    GRAL_OPERATOR_CEIL = 42,
+    GRAL_OPERATOR_TRUNC = 43,
+    GRAL_OPERATOR_ROUND = 44,
+    GRAL_OPERATOR_ROUND_AWAY = 45,
+    GRAL_OPERATOR_EXP = 46,
+    GRAL_OPERATOR_EXP2 = 47,
+    GRAL_OPERATOR_EXPM1 = 48,
+    GRAL_OPERATOR_LOG = 49,
+    GRAL_OPERATOR_LOG2 = 50,
+    GRAL_OPERATOR_LOG10 = 51,
+    GRAL_OPERATOR_LOG1P = 52,
+    GRAL_OPERATOR_POW = 53,
+    GRAL_OPERATOR_SIN = 54,
+    GRAL_OPERATOR_COS = 55,
+    GRAL_OPERATOR_TAN = 56,
+    GRAL_OPERATOR_ASIN = 57,
+    GRAL_OPERATOR_ACOS = 58,
+    GRAL_OPERATOR_ATAN = 59,
+    GRAL_OPERATOR_ATAN2 = 60,
+    GRAL_OPERATOR_SINH = 61,
+    GRAL_OPERATOR_COSH = 62,
+    GRAL_OPERATOR_TANH = 63,
+    GRAL_OPERATOR_ASINH = 64,
+    GRAL_OPERATOR_ACOSH = 65,
+    GRAL_OPERATOR_ATANH = 66,
+    GRAL_OPERATOR_ERF = 67,
+    GRAL_OPERATOR_SIGMOID = 68,
+    GRAL_OPERATOR_SILU = 69,
+    GRAL_OPERATOR_GELU = 70,
+    GRAL_OPERATOR_GELU_TANH = 71,
+    GRAL_OPERATOR_ELU = 72,
+    GRAL_OPERATOR_SOFTPLUS = 73,
+    GRAL_OPERATOR_TANH_SLOPE = 74,
+    GRAL_OPERATOR_UNIFORM = 75,
+    GRAL_OPERATOR_NORMAL = 76,
+};
+
 typedef uint64_t gral_u64x2[2];
 
 typedef uint64_t gral_u64x8[8];
@@ -196,6 +286,15 @@ typedef struct {
     gral_activation_kind kind;
     double parameter;
 } gral_activation;
+
+typedef struct {
+    /* From the low byte up, each has its kind and then the fields of that variant of `Instruction`. The kinds are
+     * 1 Load, 2 Index, 3 Constant, 4 Cast, 5 Apply and 6 Store. After the last instruction they are 0. */
+    uint64_t instructions[256];
+    gral_tensor operands[16];
+    uint64_t constant_count;
+    uint64_t constants[64];
+} gral_expression;
 
 typedef struct {
     uint64_t outer;
@@ -279,7 +378,17 @@ enum {
     GRAL_OP_POOL_BACKWARD = 33,
     GRAL_OP_EXPERT_MATMUL = 34,
     GRAL_OP_ATTENTION_BACKWARD = 35,
-    GRAL_OP_QUANTIZE_FP8 = 36,
+    GRAL_OP_SORT = 36,
+    GRAL_OP_TOP_K = 37,
+    GRAL_OP_CUMSUM = 38,
+    GRAL_OP_PUT_ALONG = 39,
+    GRAL_OP_SAMPLE = 40,
+    GRAL_OP_QUANTIZE_FP8 = 41,
+    GRAL_OP_FUSED = 42,
+    GRAL_OP_NORM_BACKWARD = 43,
+    GRAL_OP_SOFTMAX_BACKWARD = 44,
+    GRAL_OP_CROSS_ENTROPY = 45,
+    GRAL_OP_QUANTIZE = 46,
 };
 
 typedef struct {
@@ -370,6 +479,7 @@ typedef struct {
     gral_axis axis;
     gral_tensor x;
     gral_tensor y;
+    uint64_t mixed;
 } gral_reduce_op;
 
 typedef struct {
@@ -379,6 +489,7 @@ typedef struct {
     gral_axis axis;
     gral_tensor x;
     gral_tensor y;
+    uint64_t mixed;
 } gral_softmax_op;
 
 typedef struct {
@@ -394,6 +505,7 @@ typedef struct {
     gral_tensor means;
     gral_tensor scales;
     gral_tensor y;
+    uint64_t mixed;
 } gral_norm_op;
 
 typedef struct {
@@ -653,9 +765,96 @@ typedef struct {
 
 typedef struct {
     gral_op header;
+    uint64_t descending;
+    gral_axis axis;
+    gral_tensor x;
+    gral_tensor values;
+    gral_tensor indices;
+} gral_sort_op;
+
+typedef struct {
+    gral_op header;
+    gral_tensor x;
+    gral_tensor values;
+    gral_tensor indices;
+} gral_top_k_op;
+
+typedef struct {
+    gral_op header;
+    gral_axis axis;
+    gral_tensor x;
+    gral_tensor y;
+} gral_cumsum_op;
+
+typedef struct {
+    gral_op header;
+    gral_axis axis;
+    gral_tensor x;
+    gral_tensor indices;
+    gral_tensor y;
+} gral_put_along_op;
+
+typedef struct {
+    gral_op header;
+    gral_tensor logits;
+    gral_tensor uniform;
+    gral_input temperature;
+    gral_input top_k;
+    gral_input top_p;
+    gral_input min_p;
+    gral_tensor y;
+} gral_sample_op;
+
+typedef struct {
+    gral_op header;
     gral_tensor x;
     gral_tensor y;
     gral_tensor scales;
 } gral_quantize_fp8_op;
+
+typedef struct {
+    gral_op header;
+    gral_expression expression;
+} gral_fused_op;
+
+typedef struct {
+    gral_op header;
+    gral_tensor x;
+    gral_tensor dy;
+    gral_tensor residual;
+    gral_tensor weight;
+    gral_tensor means;
+    gral_tensor scales;
+    gral_tensor dweight;
+    gral_tensor dbias;
+    gral_tensor dx;
+} gral_norm_backward_op;
+
+typedef struct {
+    gral_op header;
+    double scale;
+    gral_axis axis;
+    gral_tensor y;
+    gral_tensor dy;
+    gral_tensor dx;
+} gral_softmax_backward_op;
+
+typedef struct {
+    gral_op header;
+    uint64_t ignores;
+    int64_t ignore;
+    gral_tensor logits;
+    gral_tensor targets;
+    gral_tensor dloss;
+    gral_tensor loss;
+    gral_tensor dlogits;
+} gral_cross_entropy_op;
+
+typedef struct {
+    gral_op header;
+    gral_format format;
+    gral_tensor x;
+    gral_tensor packed;
+} gral_quantize_op;
 
 #endif

@@ -97,6 +97,7 @@ const COSTLY: &[&str] = &[
     "rms_norm.bf16.1x16384",
     "index_select.f32.2x4100.",
     "binary.f16.9x523.",
+    "fuse.f16.40x64.",
     "softmax.f32.3x1024.axis1.x_offset1",
     "log_softmax.f32.3x1031x1.",
     "log_softmax.f16.3x513.",
@@ -140,9 +141,14 @@ fn run_clean(suite: &Suite, device: &Device) -> Outcome {
     })?)
 }
 
+/// Of a sine or a signed division in an expression, Oclgrind's optimizer makes intrinsics that its interpreter lacks.
+fn small_cases() -> Suite {
+    Suite::builtin().max_cost(3000).excluding(&["operators"])
+}
+
 fn every_portable_kernel_is_clean() -> Outcome {
     let device = open()?;
-    run_clean(&Suite::builtin().max_cost(3000).every(12), &device)?;
+    run_clean(&small_cases().every(12), &device)?;
     run_clean(&Suite::builtin().matching(CHOSEN), &device)?;
     run_clean(&Suite::builtin().matching(COSTLY), &device)?;
     // That one follows a library.
@@ -153,7 +159,7 @@ fn every_portable_kernel_is_clean() -> Outcome {
 fn kernels_are_right_and_clean_in_small_groups() -> Outcome {
     let device = open()?;
     assert_eq!(device.properties().max_group_size, 8);
-    run_clean(&Suite::builtin().max_cost(3000).every(17), &device)?;
+    run_clean(&small_cases().every(17), &device)?;
     run_clean(&Suite::builtin().matching(CHOSEN), &device)
 }
 

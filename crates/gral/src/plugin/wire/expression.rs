@@ -81,3 +81,31 @@ impl Wire for Expression {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::{decode, encode};
+    use super::*;
+    use crate::DType;
+    use crate::backend::{CONTRACT_VERSION, FusedOp, Memory, Op};
+    use crate::operator::{Operator, ValueType};
+
+    #[test]
+    fn every_kind_of_instruction_survives_the_trip() {
+        let mut expression = Expression::empty();
+        let instructions = [
+            Instruction::Load(0),
+            Instruction::Index(1),
+            Instruction::Constant(1, ValueType::I64),
+            Instruction::Cast(0, DType::I64),
+            Instruction::Apply(Operator::Normal, ValueType::I64, [3, 2, 1]),
+            Instruction::Store(0, 4),
+        ];
+        instructions.into_iter().for_each(|instruction| _ = expression.instructions.push(instruction));
+        expression.operands.push(Tensor::flat(Memory { handle: 7, offset: 2 }, DType::F16, 5));
+        expression.operands.push(Tensor::flat(Expression::NOWHERE, DType::I64, 5));
+        [u64::MAX, 0].into_iter().for_each(|constant| _ = expression.constants.push(constant));
+        let op = Op::from(FusedOp { expression });
+        assert_eq!(format!("{:?}", decode(encode(&op, CONTRACT_VERSION).words()).unwrap()), format!("{op:?}"));
+    }
+}

@@ -313,7 +313,9 @@ def mixed_norm(rows: int, width: int, centered: int) -> Peers:
 def norm_backward(rows: int, width: int, centered: int, adds: int) -> Peers:
     def call(x: Tensor, dy: Tensor, residual: Tensor, weight: Tensor, means: Tensor, scales: Tensor) -> Any:
         if centered:
-            dx, *rest = torch.ops.aten.native_layer_norm_backward(dy, x, [width], means, scales, weight, weight, [True] * 3)
+            dx, *rest = torch.ops.aten.native_layer_norm_backward(
+                dy, x, [width], means, scales, weight, weight, [True] * 3
+            )
         else:
             dx, *rest = torch.ops.aten._fused_rms_norm_backward(dy, x, [width], scales, weight, [True] * 2)
         return dx + residual if adds else dx, rest

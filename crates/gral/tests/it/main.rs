@@ -12,6 +12,7 @@ mod endurance;
 mod examples;
 mod expressions;
 mod faults;
+mod gradients;
 mod graphs;
 mod kernels;
 mod layers;
@@ -62,6 +63,7 @@ fn main() -> std::process::ExitCode {
         examples::tests(),
         expressions::tests(),
         faults::tests(),
+        gradients::tests(),
         layers::tests(),
         memory::tests(),
         ordering::tests(),

@@ -299,6 +299,9 @@ fn is_newer(mut op: Op) -> bool {
     let mut is_newer = match &op {
         Op::Attention(op) => has_options(op),
         Op::AppendAttention(op) => has_options(&op.attention()) || op.weight_q.is_some() || op.v_in_k,
+        Op::Reduce(op) => op.y.dtype.is_float() && op.x.dtype != op.y.dtype,
+        Op::Softmax(op) => op.x.dtype != op.y.dtype,
+        Op::Norm(op) => op.x.dtype != op.weight.dtype,
         Op::Fused(_) => true,
         _ => false,
     };

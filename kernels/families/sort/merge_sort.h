@@ -8,10 +8,11 @@
 #include "entries.h"
 
 // `taken` becomes how many of the first `count` merged entries come from run A. A(i) and B(i) are the runs' entries.
+// `type` is signed, since Oclgrind cannot run the saturating subtraction that compilers make of an unsigned one.
 #define FIND_SPLIT(type, taken, count, A, a_len, B, b_len)                            \
-    taken = (count) > (b_len) ? (count) - (b_len) : 0;                                \
+    taken = GRAL_MAX((type)((count) - (b_len)), (type)0);                             \
     for (type most = GRAL_MIN(count, a_len); taken < most;) {                         \
-        type middle = (taken + most) / 2;                                             \
+        type middle = (taken + most) >> 1;                                            \
         if (precedes(B((count) - 1 - middle), A(middle))) most = middle;              \
         else taken = middle + 1;                                                      \
     }
@@ -20,8 +21,8 @@
 GRAL_FN void merge_share(const GRAL_LOCAL Entry* tile, u32 a, u32 a_len, u32 b, u32 b_len, u32 rank, Entry* own) {
 #define IN_A(place) tile[PADDED(a + (place))]
 #define IN_B(place) tile[PADDED(b + (place))]
-    u32 taken;
-    FIND_SPLIT(u32, taken, rank, IN_A, a_len, IN_B, b_len)
+    i32 taken;
+    FIND_SPLIT(i32, taken, rank, IN_A, a_len, IN_B, b_len)
     u32 a_end = a + a_len, b_end = b + b_len;
     a += taken;
     b += rank - taken;
@@ -134,8 +135,8 @@ GRAL_KERNEL(merge_runs, 256)(GRAL_BUFFER(Entry, entries), GRAL_BUFFER(Pair, pair
 #define IN_FIRST(place) runs[place]
 #define IN_SECOND(place) runs[a_len + (place)]
     for (u32 side = gral_thread(); side < 2; side += width) {
-        u64 taken, count = rank + side * len;
-        FIND_SPLIT(u64, taken, count, IN_FIRST, a_len, IN_SECOND, b_len)
+        i64 taken, count = rank + side * len;
+        FIND_SPLIT(i64, taken, count, IN_FIRST, a_len, IN_SECOND, b_len)
         splits[side] = taken;
     }
     gral_barrier();

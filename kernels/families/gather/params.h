@@ -2,9 +2,9 @@
 
 #include "pair_params.h"
 
-// Of add.h: a thread's columns, the slices that it loads at a time, and the logarithm of the parts of a block.
-#define ADD_COLUMNS 4
-#define ADD_ROWS 4
+// Of add.h: the columns of a thread that adds to the table, those of one that sums a block, and the logarithm of a block's parts.
+#define ADD_COLUMNS 8
+#define BLOCK_COLUMNS 2
 #define ADD_BLOCK_BITS 4
 // The elements that a thread of `take_along` takes.
 #define TAKE_ITEMS 4

@@ -68,7 +68,7 @@ GRAL_FN void load_candidates(const GRAL_GLOBAL Candidate* listed, const GRAL_GLO
         }
         return;
     }
-    LOAD_BATCH(logits, op.vocabulary);
+    LOAD_BATCH(logits, batch, op.vocabulary);
     GRAL_UNROLL for (u32 i = 0; i < SAMPLE_ITEMS; i++) {
         u32 bin = bin_of(row, logits[i]);
         if (!has_weight(row, logits[i]) || bin < list.first_bin || bin >= list.end_bin) logits[i] = -GRAL_INFINITY;

@@ -12,6 +12,9 @@
 
 DEFINE_TEAM_SCAN(mass_before, float)
 
+// The tokens that a group gathers in shared memory, so that its loop need not wait for an atomic in device memory.
+#define STAGED 512
+
 // Declares the group's row `number`, its `part` from token `begin` to token `end`, and the row's logits `x`. A group that
 // is left over has no tokens.
 #define FIND_PART()                                                                         \
@@ -24,14 +27,6 @@ DEFINE_TEAM_SCAN(mass_before, float)
 #define OWN_PEAK peaks[own_part * gral_group_size() + gral_thread()]
 
 GRAL_FN u32 goes_by_peaks(Settings settings, Sample op) { return settings.top_k && settings.top_k <= op.most_by_peaks; }
-
-// Asks for all of a part at once, so that its batches do not each wait for memory.
-GRAL_FN void prefetch_part(const GRAL_GLOBAL u8* x, Sample op, u32 begin, u32 end) {
-    u32 size = GRAL_SIZE(op.type);
-    GRAL_NO_UNROLL for (u32 byte = begin * size + 128 * gral_thread(); byte < end * size; byte += 128 * gral_group_size()) {
-        gral_prefetch(x + byte);
-    }
-}
 
 // It also gathers each row's settings, and clears what the later steps add to. `bins` and `peaks` are null if no row has a cut.
 GRAL_KERNEL(survey, 256)(GRAL_BUFFER(Part, parts), GRAL_BUFFER(Settings, settings), GRAL_BUFFER(Shortlist, shortlists),
@@ -54,7 +49,6 @@ GRAL_KERNEL(survey, 256)(GRAL_BUFFER(Part, parts), GRAL_BUFFER(Settings, setting
     GRAL_BIND(const float, min_p);
     GRAL_REDUCE_SCRATCH(scratch, 256);
     FIND_PART();
-    prefetch_part(x, op, begin, end);
     // The last part is the shortest.
     if (end == op.vocabulary && gral_thread() == gral_group_size() - 1) {
         Settings own = sources.numbers;
@@ -77,7 +71,7 @@ GRAL_KERNEL(survey, 256)(GRAL_BUFFER(Part, parts), GRAL_BUFFER(Settings, setting
     u32 likeliest = 0, has_nan = 0;
     FOR_EACH_BATCH(begin, end) {
         float values[SAMPLE_ITEMS];
-        LOAD_BATCH(values, end);
+        LOAD_BATCH(values, batch, end);
         GRAL_UNROLL for (u32 i = 0; i < SAMPLE_ITEMS; i++) {
             if (values[i] > peak) likeliest = TOKEN;
             peak = fmaxf(peak, values[i]);
@@ -111,7 +105,6 @@ GRAL_KERNEL(count_bins, 256)(GRAL_BUFFER(u32, bins), GRAL_BUFFER(const Part, par
     LEAVE_IF(is_idle);
     float peak = goes_by_peaks(own, op) && is_real ? OWN_PEAK : -GRAL_INFINITY;
     if (is_idle || goes_by_peaks(own, op)) end = begin;
-    prefetch_part(x, op, begin, end);
     for (u32 bin = gral_thread(); bin < SAMPLE_BINS; bin += gral_group_size()) counts[bin] = 0;
     Row row = row_of(own, parts + number * op.parts.value, op, scratch);
     gral_barrier();
@@ -120,7 +113,7 @@ GRAL_KERNEL(count_bins, 256)(GRAL_BUFFER(u32, bins), GRAL_BUFFER(const Part, par
     if (!row.is_bad && has_weight(row, peak)) gral_atomic_add(counts + bin_of(row, peak), 1);
     FOR_EACH_BATCH(begin, row.is_bad ? begin : end) {
         float values[SAMPLE_ITEMS];
-        LOAD_BATCH(values, end);
+        LOAD_BATCH(values, batch, end);
         GRAL_UNROLL for (u32 i = 0; i < SAMPLE_ITEMS; i++) {
             u32 bin = bin_of(row, values[i]), counts_at_all = has_weight(row, values[i]);
             if (counts_at_all && bin < SAMPLE_BINS - 1) gral_atomic_add(counts + bin, 1);
@@ -173,12 +166,16 @@ GRAL_KERNEL(make_shortlist, 256)(GRAL_BUFFER(Candidate, candidates), GRAL_BUFFER
     GRAL_BIND(const Settings, settings);
     GRAL_BIND(const float, peaks);
     GRAL_BIND(const u8, logits);
+    GRAL_SHARED(Candidate, staged, STAGED);
+    GRAL_SHARED(u32, counters, 2);
     GRAL_REDUCE_SCRATCH(scratch, 256);
     FIND_PART();
     Settings own = settings[number];
     LEAVE_IF(own.temperature == 0);
-    float peak = own.top_k ? OWN_PEAK : 0.0f;
-    if (!goes_by_peaks(own, op)) prefetch_part(x, op, begin, end);
+    float peak = own.top_k ? OWN_PEAK : 0.0f, next[SAMPLE_ITEMS];
+    // Each batch is loaded while the one before it is worked on, and the first while the bins are.
+    if (!own.top_k) LOAD_BATCH(next, begin, end);
+    if (gral_thread() == 0) counters[0] = 0;
     Row row = row_of(own, parts + number * op.parts.value, op, scratch);
     Shortlist list = bracket(row, bins + number * SAMPLE_BINS, op, scratch);
     if (is_real && gral_thread() == 0 && part == 0) {
@@ -189,38 +186,43 @@ GRAL_KERNEL(make_shortlist, 256)(GRAL_BUFFER(Candidate, candidates), GRAL_BUFFER
     u32 has_none = own.top_k && (!has_weight(row, peak) || bin_of(row, peak) >= list.end_bin);
     if (has_none || own.temperature == 0 || row.is_bad) end = begin;
 
+    if (own.top_k) LOAD_BATCH(next, begin, end);
+    gral_barrier();
+
+    GRAL_GLOBAL Candidate* listed = candidates + number * op.capacity;
     u64 unlisted = 0, likelier = 0, kept = 0;
     u32 slot = 0;
     FOR_EACH_BATCH(begin, end) {
         float values[SAMPLE_ITEMS];
-        u32 bin[SAMPLE_ITEMS], is_listed[SAMPLE_ITEMS], count = 0;
-        LOAD_BATCH(values, end);
+        GRAL_UNROLL for (u32 i = 0; i < SAMPLE_ITEMS; i++) values[i] = next[i];
+        if (batch + BATCH_LEN < end) LOAD_BATCH(next, batch + BATCH_LEN, end);
         GRAL_UNROLL for (u32 i = 0; i < SAMPLE_ITEMS; i++) {
-            bin[i] = bin_of(row, values[i]);
-            is_listed[i] = has_weight(row, values[i]) & (bin[i] >= list.first_bin) & (bin[i] < list.end_bin);
-            count += is_listed[i];
-        }
-        if (count && slot <= op.capacity) {
-            slot = gral_atomic_add(&shortlists[number].count, count);
-            GRAL_UNROLL for (u32 i = 0; i < SAMPLE_ITEMS; i++) {
+            u32 bin = bin_of(row, values[i]), is_likelier = bin < list.first_bin;
+            u64 weight = weight_of(row, values[i]);
+            if (is_likelier) likelier += weight;
+            if (is_likelier & passes_min_p(row, values[i])) kept += weight;
+            if (is_likelier || bin >= list.end_bin) {
+                unlisted += weight;
+            } else if (weight && slot <= op.capacity) {
                 Candidate candidate = {values[i], TOKEN};
-                if (is_listed[i] && slot < op.capacity) candidates[number * op.capacity + slot] = candidate;
-                slot += is_listed[i];
+                u32 place = gral_atomic_add(counters, 1);
+                if (place < STAGED) staged[place] = candidate;
+                else if ((slot = gral_atomic_add(&shortlists[number].count, 1)) < op.capacity) listed[slot] = candidate;
             }
         }
-        if (own.top_k) continue;
-        GRAL_UNROLL for (u32 i = 0; i < SAMPLE_ITEMS; i++) {
-            u64 weight = weight_of(row, values[i]);
-            if (!is_listed[i]) unlisted += weight;
-            if (bin[i] < list.first_bin) likelier += weight;
-            if ((bin[i] < list.first_bin) & passes_min_p(row, values[i])) kept += weight;
-        }
+    }
+    gral_barrier();
+    u32 count = GRAL_MIN(counters[0], (u32)STAGED);
+    if (gral_thread() == 0 && count) counters[1] = gral_atomic_add(&shortlists[number].count, count);
+    gral_barrier();
+    for (u32 place = gral_thread(); place < count && counters[1] + place < op.capacity; place += gral_group_size()) {
+        listed[counters[1] + place] = staged[place];
     }
     LEAVE_IF(own.top_k);
     unlisted = team_weight(unlisted, gral_group_size(), scratch);
     likelier = team_weight(likelier, gral_group_size(), scratch);
     kept = team_weight(kept, gral_group_size(), scratch);
-    if (is_real && gral_thread() == 0) {
+    if (is_real && gral_thread() == 0 && !own.top_k) {
         parts[own_part].unlisted = unlisted;
         parts[own_part].likelier = likelier;
         parts[own_part].kept = kept;

@@ -91,7 +91,7 @@ GRAL_FN void load_logits(float* logits, const GRAL_GLOBAL u8* x, Sample op, u32 
 }
 
 // A group's walk over the tokens from `begin` to `end`. In each batch a thread loads the logits of its TOKEN for each `i`.
-#define FOR_EACH_BATCH(begin, end) \
-    GRAL_NO_UNROLL for (u32 batch = (begin); batch < (end); batch += SAMPLE_ITEMS * gral_group_size())
-#define LOAD_BATCH(logits, end) load_logits(logits, x, op, batch + 4 * gral_thread(), 4 * gral_group_size(), end)
+#define BATCH_LEN (SAMPLE_ITEMS * gral_group_size())
+#define FOR_EACH_BATCH(begin, end) GRAL_NO_UNROLL for (u32 batch = (begin); batch < (end); batch += BATCH_LEN)
+#define LOAD_BATCH(logits, batch, end) load_logits(logits, x, op, (batch) + 4 * gral_thread(), 4 * gral_group_size(), end)
 #define TOKEN (batch + 4 * (gral_thread() + i / 4 * gral_group_size()) + i % 4)

@@ -30,12 +30,14 @@ GRAL_FN Entry either(u32 is_first, Entry a, Entry b) { return is_first ? a : b; 
 // It follows every element's entry.
 #define PADDING entry_of(~(u64)0, ~(u64)0)
 
+#define KEY_OF_FLOAT(bits, type) float_key(gral_decode((u32)bits, type))
+
 // Replaces the bits of `count` elements by their keys.
 #define MAKE_KEYS(count, bits, lines)                                                                        \
     if (lines.limit) {                                                                                       \
         GRAL_UNROLL for (u32 i = 0; i < count; i++) bits[i] = GRAL_MIN(bits[i], lines.limit);                \
     } else if (!WIDE && GRAL_IS_FLOAT(lines.type)) {                                                         \
-        GRAL_UNROLL for (u32 i = 0; i < count; i++) bits[i] = float_key(gral_decode((u32)bits[i], lines.type)); \
+        FOR_FLOAT_TYPE(lines.type, count, bits, KEY_OF_FLOAT, bits)                                          \
     } else {                                                                                                 \
         u64 sign = lines.type == GRAL_I64 ? (u64)1 << 63 : lines.type == GRAL_I32 ? (u64)1 << 31 : 0;        \
         GRAL_UNROLL for (u32 i = 0; i < count; i++) bits[i] ^= sign;                                         \

@@ -1,6 +1,6 @@
 // A merge sort along the merge path (Green, McColl and Bader): a thread finds by a binary search where its share of the
 // output starts in two sorted runs, and merges from there. Shared memory's latency bounds a tile, and device memory the
-// passes that merge tiles. An expert router's rows are a part of a tile each, and stop merging at their k-th entry.
+// passes that merge tiles. An expert router's rows are a part of a tile each, and only their first k are merged.
 //
 // The first k of a long line, such as a vocabulary, lie in the k buckets with the best entries. So one pass over the
 // line finds each bucket's best, and only those, and then those k buckets, are sorted.
@@ -42,6 +42,26 @@ GRAL_FN void merge_share(const GRAL_LOCAL Entry* tile, u32 a, u32 a_len, u32 b, 
 }
 
 #define STORE_OWN() GRAL_UNROLL for (u32 i = 0; i < ITEMS; i++) tile[PADDED(gral_thread() * ITEMS) + i] = own[i]
+
+#if GRAL_HAS_SHUFFLES && !WIDE
+// Up to this many entries, taking them one by one costs less than merging the runs of a warp.
+#define MOST_TO_TAKE 16
+
+// Each `width` lanes of a warp take the first `keep` entries off the fronts of their sorted runs, and store them as one run.
+GRAL_FN void take_first(GRAL_LOCAL Entry* tile, Entry* own, u32 width, u32 keep) {
+    GRAL_NO_UNROLL for (u32 rank = 0; rank < keep; rank++) {
+        Entry first = own[0];
+        GRAL_UNROLL for (u32 mask = 1; mask < GRAL_WARP; mask *= 2) {
+            Entry other = mask < width ? gral_shuffle_xor(first, mask) : first;
+            first = GRAL_MIN(first, other);
+        }
+        if (first == own[0]) {
+            GRAL_UNROLL for (u32 i = 0; i < ITEMS; i++) own[i] = i + 1 < ITEMS ? own[(i + 1) % ITEMS] : PADDING;
+        }
+        if ((gral_thread() & (width - 1)) == 0) tile[PADDED(gral_thread() * ITEMS + rank)] = first;
+    }
+}
+#endif
 
 // A team sorts a tile of a line, and stores its first `keep` entries, or all of them. A line has
 // `results` of those. The entries are those of `from`, or else of the buckets that the entries `chosen` are in, or else of
@@ -96,10 +116,16 @@ GRAL_KERNEL(sort_tiles, 256)(GRAL_BUFFER(Entry, entries), GRAL_BUFFER(Pair, pair
         }
     }
 
-    u32 keep = (u32)GRAL_MIN(pass.keep, (u64)tile_len), slot = gral_thread() * ITEMS;
-    STORE_OWN();
+    u32 keep = (u32)GRAL_MIN(pass.keep, (u64)tile_len), slot = gral_thread() * ITEMS, sorted = ITEMS;
+#ifdef MOST_TO_TAKE
+    if (keep <= MOST_TO_TAKE && width > 2) {
+        sorted *= GRAL_MIN(width, (u32)GRAL_WARP);
+        take_first(tile, own, sorted / ITEMS, keep);
+    }
+#endif
+    if (sorted == ITEMS) STORE_OWN();
     gral_barrier();
-    GRAL_NO_UNROLL for (u32 run = ITEMS; run < tile_len; run *= 2) {
+    GRAL_NO_UNROLL for (u32 run = sorted; run < tile_len; run *= 2) {
         u32 rank = slot & (2 * run - 1), kept = GRAL_MIN(run, keep);
         if (rank < keep) merge_share(tile, slot - rank, kept, slot - rank + run, kept, rank, own);
         gral_barrier();

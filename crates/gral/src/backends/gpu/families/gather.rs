@@ -6,7 +6,7 @@ use gral_kernels::{Entry, Kernel};
 use super::sort::sort_indices;
 use crate::backend::{Axis, IndexAddOp, IndexSelectOp, PutAlongOp, TakeAlongOp, Tensor};
 use crate::backends::gpu::tiling::slices::Tiles;
-use crate::backends::gpu::{Card, GROUP, Planned, Queue, Route, params, reciprocal_of};
+use crate::backends::gpu::{Card, GROUP, Planned, Queue, Route, divisor, params, reciprocal_of};
 use crate::{DType, Result};
 
 /// Up to this length, spans keep more loads in flight than teams do.
@@ -147,7 +147,8 @@ impl Planned for IndexAddOp {
         unsafe {
             let pairs = sort_indices(queue, indices, [1, count, 1], limit)?;
             if let Some(mut to) = block_sums {
-                let mut data = x.memory;
+                let (mut data, lanes) = (x.memory, inner.div_ceil(BLOCK_COLUMNS));
+                let op = IndexAdd { lanes: divisor(lanes), ..op };
                 for level in 0..levels {
                     let blocks = blocks_of(level + 1);
                     let args = params! { SumBlocksArgs { to, data, pairs, op, blocks, level } };

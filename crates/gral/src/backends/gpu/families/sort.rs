@@ -18,7 +18,7 @@ enum Target {
     Entries(Memory),
     Pairs(Memory),
     Outputs {
-        values: Tensor,
+        values: Memory,
         indices: Tensor,
     },
 }
@@ -30,7 +30,7 @@ impl Target {
             Self::Entries(entries) => ([Some(entries), None, None, None], 0),
             Self::Pairs(pairs) => ([None, Some(pairs), None, None], 0),
             Self::Outputs { values, indices } => {
-                ([None, None, Some(values.memory), Some(indices.memory)], indices.dtype.size() as u32)
+                ([None, None, Some(values), Some(indices.memory)], indices.dtype.size() as u32)
             }
         }
     }
@@ -60,13 +60,14 @@ pub(super) struct Sort {
 
 impl Sort {
     pub fn of(&SortOp { descending, axis, x, values, indices }: &SortOp) -> Self {
-        let target = Target::Outputs { values, indices };
+        let target = Target::Outputs { values: values.memory, indices };
         Self { x, axis, stride: axis.len * axis.inner, keep: axis.len, descending, limit: 0, target }
     }
 
     pub fn top_k(&TopKOp { x, values, indices }: &TopKOp) -> Self {
         let (rows, [keep]) = (x.rows().expect("the op has its forms"), values.dims());
-        let (axis, target) = (Axis { outer: rows.count, len: rows.len, inner: 1 }, Target::Outputs { values, indices });
+        let (axis, target) =
+            (Axis { outer: rows.count, len: rows.len, inner: 1 }, Target::Outputs { values: values.memory, indices });
         Self { x, axis, stride: rows.stride, keep, descending: true, limit: 0, target }
     }
 

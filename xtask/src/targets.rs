@@ -6,12 +6,12 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use gral_xtask::download::conda;
 use gral_xtask::{cargo, output, root, run};
-use serde_json::Value;
 
 use crate::packages::published;
 
 /// The target that is always checked, since it is the least like the one that runs the tests.
 const WINDOWS: &str = "x86_64-pc-windows-msvc";
+const MODELS: &str = "gral-models";
 
 /// Compiles the published crates for Windows, and for each installed target but the host's.
 pub fn check() -> Result<()> {
@@ -24,16 +24,22 @@ pub fn check() -> Result<()> {
         targets.push((WINDOWS, Some(fetch_sysroot(WINDOWS).with_context(advice)?)));
     }
     for (target, sysroot) in targets {
-        let mut check = cargo();
-        check.args(["check", "--quiet", "--target", target, "--config", &skip_c_of_ring(target)?]);
-        if let Some(sysroot) = sysroot {
-            // With `--target`, these flags do not reach build scripts, which keep the host's library.
-            check.env("CARGO_ENCODED_RUSTFLAGS", format!("--sysroot={}", sysroot.display()));
+        let check = || {
+            let mut check = cargo();
+            check.args(["check", "--quiet", "--target", target]);
+            if let Some(sysroot) = &sysroot {
+                // With `--target`, these flags do not reach build scripts, which keep the host's library.
+                check.env("CARGO_ENCODED_RUSTFLAGS", format!("--sysroot={}", sysroot.display()));
+            }
+            check
+        };
+        let (mut others, mut models) = (check(), check());
+        for package in published::all()?.iter().filter(|package| package.name != MODELS) {
+            others.args(["--package", &package.name]);
         }
-        for package in published::all()? {
-            check.args(["--package", &package.name]);
-        }
-        run(&mut check).with_context(|| format!("for {target}"))?;
+        // Its downloads build C code, which would need the target's C compiler.
+        models.args(["--package", MODELS, "--no-default-features", "--features", "program,gral/default"]);
+        run(&mut others).and_then(|()| run(&mut models)).with_context(|| format!("for {target}"))?;
         eprintln!("compiled for {target}");
     }
     Ok(())
@@ -45,12 +51,4 @@ fn fetch_sysroot(target: &str) -> Result<PathBuf> {
     let about = output(Command::new("rustc").arg("--version").current_dir(root()))?;
     let version = about.split(' ').nth(1).context("rustc gives no version")?;
     conda(&format!("rust-std-{target}-{version}"), &[&format!("rust-std-{target}={version}")])
-}
-
-/// A setting that takes the place of ring's build script, which would need the target's C compiler.
-fn skip_c_of_ring(target: &str) -> Result<String> {
-    let metadata: Value = serde_json::from_str(&output(cargo().args(["metadata", "--format-version=1"]))?)?;
-    let ring = metadata["packages"].as_array().into_iter().flatten().find(|package| package["name"] == "ring");
-    let links = ring.and_then(|ring| ring["links"].as_str()).context("ring is no longer a dependency")?;
-    Ok(format!("target.{target:?}.{links}.rustc-cfg = []"))
 }

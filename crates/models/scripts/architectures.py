@@ -38,7 +38,11 @@ WINDOW = {"use_sliding_window": True, "sliding_window": 8}
 YARN = {"rope_type": "yarn", "rope_theta": 20.0, "factor": 4.0, "original_max_position_embeddings": 32}
 EXPERTS = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 8}
 # As published configs have it, which transformers now saves in another form.
-OLD_GEMMA_ROPE = {"rope_theta": 300.0, "rope_local_base_freq": 30.0, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}
+OLD_GEMMA_ROPE = {
+    "rope_theta": 300.0,
+    "rope_local_base_freq": 30.0,
+    "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+}
 GEMMA = {"sliding_window": 8, **OLD_GEMMA_ROPE}
 VISION = {
     "hidden_size": 4,

@@ -129,6 +129,11 @@ fn layers(count: usize) -> Result<Vec<LayerConfig>> {
 
 impl Config {
     pub(super) fn from_folder(folder: &Folder) -> Result<Self> {
+        let has_config = folder.find_any(&["config.json"])?.is_some();
+        ensure!(
+            has_config,
+            "it has no config.json. For a GGUF model, name its file, or on the hub add a tag like :Q4_K_M"
+        );
         let architecture = Architecture::of_folder(&folder.architecture()?)?;
         folder.refuse_modified_weights()?;
         // A model that also takes pictures keeps the decoder's settings apart.

@@ -2,23 +2,29 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::download::Client;
+use super::{is_hub_id, read_json};
+use crate::weights::gguf::part_names;
 
-/// The branch that is asked for when the hub does not say which commit it is at.
 const BRANCH: &str = "main";
+const TIMEOUT_SECONDS: u64 = 60;
 
 /// Where models come from, and where they are kept.
 #[derive(Clone)]
 pub struct Hub {
     /// The hub's address.
     pub endpoint: String,
-    /// Sent to the endpoint, and to no host that it redirects to.
+    /// Sent to the endpoint, and to no host that it redirects to. Without it, `hf-hub` looks for a saved one.
     pub token: Option<String>,
     /// Whether to use the caches alone.
     pub offline: bool,
+    /// How long the hub may be silent.
+    pub timeout: Duration,
     /// Where downloads go.
     pub cache: PathBuf,
     /// The cache of Hugging Face's own clients.
@@ -34,11 +40,11 @@ impl Hub {
         let caches = path("XDG_CACHE_HOME").or_else(|| Some(std::env::home_dir()?.join(".cache")));
         let cache = path("GRAL_CACHE_DIR").or_else(|| Some(caches.as_ref()?.join("gral")));
         let hf_home = path("HF_HOME").or_else(|| Some(caches.as_ref()?.join("huggingface")));
-        let token_file = path("HF_TOKEN_PATH").or_else(|| Some(hf_home.as_ref()?.join("token")));
-        let saved_token = || Some(fs::read_to_string(token_file?).ok()?.trim().to_owned());
+        let timeout = text("HF_HUB_DOWNLOAD_TIMEOUT").map_or(Ok(TIMEOUT_SECONDS), |seconds| seconds.parse());
         Ok(Self {
             endpoint: text("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into()),
-            token: text("HF_TOKEN").or_else(saved_token).filter(|token| !token.is_empty()),
+            token: text("HF_TOKEN"),
+            timeout: Duration::from_secs(timeout.context("HF_HUB_DOWNLOAD_TIMEOUT is not a number of seconds")?),
             offline: text("HF_HUB_OFFLINE")
                 .is_some_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str())),
             cache: cache.context("there is no home folder to download into: set GRAL_CACHE_DIR")?.join("models"),
@@ -50,76 +56,121 @@ impl Hub {
 /// One commit of one model, so that files fetched on different days belong together.
 pub(super) struct Repository {
     pub(super) id: String,
-    revision: String,
-    /// `None` when offline.
-    client: Option<Client>,
-    /// Both caches have the layout of Hugging Face's.
+    commit: String,
+    hub: Hub,
+    /// Made when the caches first fall short.
+    client: OnceLock<Client>,
+    /// Both caches have the layout of Hugging Face's. gral's also keeps the list of the commit's files.
     own: PathBuf,
     shared: Option<PathBuf>,
 }
 
 impl Repository {
     pub(super) fn open(hub: &Hub, id: &str) -> Result<Self> {
+        ensure!(is_hub_id(id), "`{id}` is not a hub id of the form owner/name");
         let folder = format!("models--{}", id.replace('/', "--"));
         let own = hub.cache.join(&folder);
         let shared = hub.shared_cache.as_ref().map(|cache| cache.join(&folder));
-        let client = (!hub.offline).then(|| Client::new(&hub.endpoint, hub.token.clone()));
-        let known = recorded_revision(&own).or_else(|| recorded_revision(shared.as_ref()?));
-        let revision = match (known, &client) {
-            (Some(revision), _) => revision,
-            (None, None) => bail!("{id} is not a folder and has not been downloaded, and HF_HUB_OFFLINE is set"),
-            (None, Some(client)) => client
-                .commit_of(&format!("{id}/resolve/{BRANCH}/config.json"))
-                .with_context(|| format!("{id} is not a folder, and cannot be downloaded"))?
-                .filter(|commit| is_revision(commit))
-                .unwrap_or_else(|| BRANCH.into()),
-        };
-        Ok(Self { id: id.into(), revision, client, own, shared })
+        let commit = recorded_commit(&own).or_else(|| recorded_commit(shared.as_ref()?)).unwrap_or_default();
+        let mut repository = Self { id: id.into(), commit, hub: hub.clone(), client: OnceLock::new(), own, shared };
+        if repository.commit.is_empty() {
+            let listed = repository.fetch_names(BRANCH);
+            repository.commit = listed.with_context(|| format!("{id} is not a folder, and cannot be downloaded"))?.0;
+        }
+        Ok(repository)
+    }
+
+    fn client(&self) -> Result<&Client> {
+        ensure!(!self.hub.offline, "HF_HUB_OFFLINE is set");
+        if let Some(client) = self.client.get() {
+            return Ok(client);
+        }
+        let client = Client::new(&self.hub, &self.id)?;
+        Ok(self.client.get_or_init(|| client))
+    }
+
+    fn listing(&self, commit: &str) -> PathBuf {
+        self.own.join("listings").join(commit)
+    }
+
+    /// Asks the hub for a revision's commit and its files, and records both.
+    fn fetch_names(&self, revision: &str) -> Result<(String, Vec<String>)> {
+        let (commit, names) = self.client()?.list(revision)?;
+        ensure!(is_commit(&commit) && [BRANCH, &commit].contains(&revision), "the hub names the commit `{commit:.50}`");
+        write_new(&self.listing(&commit), &serde_json::to_string(&names)?)?;
+        write_new(&self.own.join("refs").join(BRANCH), &commit)?;
+        Ok((commit, names))
+    }
+
+    /// The commit's files. Only this list says that a file is absent, and never a 404, which anything may send.
+    fn names(&self) -> Result<Vec<String>> {
+        let names = read_json(&self.listing(&self.commit)).or_else(|_| anyhow::Ok(self.fetch_names(&self.commit)?.1));
+        names.with_context(|| format!("cannot list the files of {}", self.id))
     }
 
     pub(super) fn find_any(&self, names: &[&str]) -> Result<Option<PathBuf>> {
         if let Some(path) = names.iter().find_map(|name| self.cached("snapshots", name)) {
             return Ok(Some(path));
         }
-        let Some(client) = &self.client else { return Ok(None) };
-        for name in names.iter().filter(|name| self.cached(".no_exist", name).is_none()) {
-            let path = self.download(client, name).with_context(|| format!("cannot download {name} of {}", self.id))?;
-            if path.is_some() {
-                return Ok(path);
-            }
+        // A cache that another client filled has no list, but has a mark for each file that it found absent.
+        let is_marked_absent = |name: &&str| self.cached(".no_exist", name).is_some();
+        if !self.listing(&self.commit).is_file() && (self.hub.offline || names.iter().all(is_marked_absent)) {
+            return Ok(None);
         }
-        Ok(None)
+        let listed = self.names()?;
+        let name = names.iter().find(|&name| listed.iter().any(|other| other == name));
+        name.map(|name| self.download(name).with_context(|| format!("cannot download {name} of {}", self.id)))
+            .transpose()
+    }
+
+    /// The files of the one GGUF model that has `tag` in its name, between separators.
+    pub(super) fn gguf_names(&self, tag: &str) -> Result<Vec<String>> {
+        // An mmproj file is the part of a model that sees pictures.
+        let is_model = |name: &String| name.ends_with(".gguf") && !name.contains("mmproj");
+        let models = self.names()?.into_iter().filter(is_model);
+        let models: Vec<_> = models.filter(|name| part_names(name).is_none_or(|parts| parts[0] == *name)).collect();
+        ensure!(!models.is_empty(), "{} has no GGUF file", self.id);
+        let mut matches: Vec<_> = models.iter().filter(|name| has_tag(name, tag)).map(String::as_str).collect();
+        // Some publishers give the same model both whole and in parts.
+        let whole_name =
+            |name: &str| part_names(name).and_then(|_| Some(name.rsplitn(4, '-').last()?.to_owned() + ".gguf"));
+        matches.retain(|name| whole_name(name).is_none_or(|whole| !models.contains(&whole)));
+        match matches[..] {
+            [name] => Ok(part_names(name).unwrap_or(vec![name.into()])),
+            [] => bail!("{} has no GGUF file for `{tag}`, but has {}", self.id, models.join(", ")),
+            _ => bail!("{} has several files for `{tag}`, so give more of the name: {}", self.id, matches.join(", ")),
+        }
     }
 
     fn cached(&self, section: &str, name: &str) -> Option<PathBuf> {
         let roots = std::iter::once(&self.own).chain(&self.shared);
-        roots.map(|root| root.join(section).join(&self.revision).join(name)).find(|path| path.is_file())
+        roots.map(|root| root.join(section).join(&self.commit).join(name)).find(|path| path.is_file())
     }
 
-    fn download(&self, client: &Client, name: &str) -> Result<Option<PathBuf>> {
-        ensure!(name.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c)), "the name has odd characters");
-        if recorded_revision(&self.own).is_none() {
-            write_new(&self.own.join("refs").join(BRANCH), &self.revision)?;
-        }
-        let path = self.own.join("snapshots").join(&self.revision).join(name);
+    fn download(&self, name: &str) -> Result<PathBuf> {
+        let (client, path) = (self.client()?, self.own.join("snapshots").join(&self.commit).join(name));
         create_parent(&path)?;
-        // Only a commit's files are sure to be the same as when an earlier download stopped.
-        let may_resume = self.revision != BRANCH;
-        if client.download(&format!("{}/resolve/{}/{name}", self.id, self.revision), &path, may_resume)? {
-            return Ok(Some(path));
-        }
-        write_new(&self.own.join(".no_exist").join(&self.revision).join(name), "")?;
-        Ok(None)
+        client.download(&self.commit, name, &path)?;
+        Ok(path)
     }
 }
 
-fn is_revision(text: &str) -> bool {
-    text == BRANCH || (text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit()))
+/// So `F16` is not in `model-BF16.gguf`, nor `Q4_K` in `model-Q4_K_M.gguf`.
+fn has_tag(name: &str, tag: &str) -> bool {
+    let (name, tag) = (name.rsplit('/').next().unwrap_or(name).to_lowercase(), tag.to_lowercase());
+    name.match_indices(&tag).any(|(at, _)| {
+        let (before, after) = (name[..at].chars().next_back(), name[at + tag.len()..].chars().next());
+        before.is_none_or(|c| "-._".contains(c)) && after.is_none_or(|c| "-.".contains(c))
+    })
 }
 
-fn recorded_revision(root: &Path) -> Option<String> {
+fn is_commit(text: &str) -> bool {
+    text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+fn recorded_commit(root: &Path) -> Option<String> {
     let text = fs::read_to_string(root.join("refs").join(BRANCH)).ok()?;
-    is_revision(text.trim()).then(|| text.trim().into())
+    is_commit(text.trim()).then(|| text.trim().into())
 }
 
 fn create_parent(path: &Path) -> Result<()> {
@@ -128,6 +179,7 @@ fn create_parent(path: &Path) -> Result<()> {
         .with_context(|| format!("cannot create {} (GRAL_CACHE_DIR chooses another place)", folder.display()))
 }
 
+/// A file that a crash leaves half written is no commit and no JSON, so the next run writes it again.
 fn write_new(path: &Path, text: &str) -> Result<()> {
     create_parent(path)?;
     fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))

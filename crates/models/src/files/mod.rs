@@ -1,5 +1,6 @@
 //! Finds a model's files: in a folder, in a GGUF file, or on the model hub.
 
+#[cfg_attr(not(feature = "hub"), path = "no_download.rs")]
 mod download;
 mod hub;
 mod settings;
@@ -34,9 +35,21 @@ impl Source {
             Ok(Self::File(path.into()))
         } else if is_hub_id(name) {
             Ok(Self::Folder(Folder::on_hub(&Hub::from_env()?, name)?))
+        } else if let Some((id, tag)) = name.split_once(':').filter(|(id, tag)| is_hub_id(id) && !tag.is_empty()) {
+            Self::gguf_on_hub(&Hub::from_env()?, id, tag)
         } else {
-            bail!("`{name}` is not a file, a folder, or a hub id of the form owner/name")
+            bail!("`{name}` is not a file, a folder, or a hub id like owner/name or owner/name:Q4_K_M")
         }
+    }
+
+    /// Downloads the GGUF file that has `tag` in its name, or all its parts.
+    pub fn gguf_on_hub(hub: &Hub, id: &str, tag: &str) -> Result<Self> {
+        let repository = hub::Repository::open(hub, id)?;
+        let (names, folder) = (repository.gguf_names(tag)?, Folder(Place::Hub(Box::new(repository))));
+        let mut paths = names.iter().map(|name| folder.file(name)).collect::<Result<Vec<_>>>()?;
+        let is_together = paths.iter().all(|path| path.parent() == paths[0].parent());
+        ensure!(is_together, "Hugging Face's cache has only some parts of {id}:{tag}: complete them, or remove them");
+        Ok(Self::File(paths.swap_remove(0)))
     }
 
     /// For the models that do not come as one file.
@@ -71,7 +84,7 @@ pub struct Folder(Place);
 
 enum Place {
     Local(PathBuf),
-    Hub(hub::Repository),
+    Hub(Box<hub::Repository>),
 }
 
 impl Folder {
@@ -82,8 +95,7 @@ impl Folder {
 
     /// The hub's model `id`. Each file is downloaded when it is first asked for.
     pub fn on_hub(hub: &Hub, id: &str) -> Result<Self> {
-        ensure!(is_hub_id(id), "`{id}` is not a hub id of the form owner/name");
-        Ok(Self(Place::Hub(hub::Repository::open(hub, id)?)))
+        Ok(Self(Place::Hub(Box::new(hub::Repository::open(hub, id)?))))
     }
 
     /// The path of one of `names`: the first that is on this machine, or else the first that the hub has.

@@ -10,6 +10,7 @@ mod fine_tuning;
 mod folders;
 mod formats;
 mod gguf_writer;
+#[cfg(feature = "hub")]
 mod hub;
 mod llama;
 mod long_batches;
@@ -32,6 +33,7 @@ fn main() -> std::process::ExitCode {
         bert::all(),
         fine_tuning::all(),
         formats::all(),
+        #[cfg(feature = "hub")]
         hub::all(),
         llama::all(),
         long_batches::all(),

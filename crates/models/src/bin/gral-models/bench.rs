@@ -1,5 +1,6 @@
 //! `gral-models bench`. As llama-bench does, it warms up, and gives the mean rate of several runs by the host's clock.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -58,8 +59,8 @@ pub fn run(common: &Common, arguments: &Arguments) -> Result<()> {
         generation: Generation::default(),
         ..arguments.engine.options(&model, &device, batch, length)
     };
-    let mut timer =
-        Timer { engine: Engine::new(&model, &stream, options)?, vocabulary: model.config().vocabulary, depth };
+    let engine = Engine::new(&model, &stream, options)?;
+    let mut timer = Timer { engine, vocabulary: model.config().vocabulary, depth, last_tokens: HashSet::new() };
     if depth > 0 {
         timer.engine.randomize_cache()?;
         stream.synchronize()?;
@@ -71,6 +72,12 @@ pub fn run(common: &Common, arguments: &Arguments) -> Result<()> {
     let decode =
         (tokens > 0).then(|| timer.rate(batch * tokens, Work { answer: 1, ..decoding }, decoding)).transpose()?;
     let device_bytes = free_before.zip(device.free_memory()?).map(|(before, after)| before.saturating_sub(after));
+    let distinct = timer.last_tokens.len();
+    if tokens > 0 && 2 * distinct < batch && model.config().layers.iter().any(|layer| layer.experts.is_some()) {
+        note!(
+            "note: the {batch} sequences ended on only {distinct} different tokens, so they may share more experts than real texts do"
+        );
+    }
 
     if common.json {
         return show_line(json!({
@@ -104,6 +111,8 @@ struct Timer<'a> {
     engine: Engine<'a>,
     vocabulary: usize,
     depth: usize,
+    /// Those that the last run's sequences ended on.
+    last_tokens: HashSet<u32>,
 }
 
 impl Timer<'_> {
@@ -125,11 +134,14 @@ impl Timer<'_> {
             let request = Request::greedy(&(0..length).map(token).collect::<Vec<_>>(), work.answer);
             self.engine.submit_at_depth(request, self.depth)?;
         }
+        self.last_tokens.clear();
         let start = Instant::now();
         while !self.engine.is_idle() {
             for (_, event) in self.engine.step()? {
-                if let Event::Failed(error) = event {
-                    return Err(error);
+                match event {
+                    Event::Token(_) => {}
+                    Event::Last(token) => _ = self.last_tokens.insert(token),
+                    Event::Failed(error) => return Err(error),
                 }
             }
         }

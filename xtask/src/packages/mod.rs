@@ -47,8 +47,11 @@ fn check_installs(sandbox: &Sandbox, origin: &Origin) -> Result<()> {
     let prefix = sandbox.path("installed");
     for package in ["gral-cli", "gral-models"] {
         let mut install = sandbox.cargo("install");
-        // A git checkout brings the workspace's profile, which optimizes gral.
-        install.args(["--debug", "--config", "profile.dev.package.gral.opt-level=0", "--root"]).arg(&prefix);
+        // A git checkout brings the workspace's profile. With one profile, both origins share the built dependencies.
+        for setting in ["opt-level=0", "package.gral.opt-level=0", "debug=false"] {
+            install.args(["--config", &format!("profile.dev.{setting}")]);
+        }
+        install.args(["--debug", "--root"]).arg(&prefix);
         run(install.args(origin.install_arguments()).arg(package))?;
     }
     let answer = |program: &str, arguments: &[&str]| -> Result<Value> {

@@ -64,7 +64,8 @@ fn check_as_alone(model: &Decoder, stream: &Stream, requests: &[Request], option
 }
 
 fn requests_in_too_few_pages_get_the_tokens_of_each_alone(device: &Device) -> Outcome {
-    let (stream, requests) = (device.stream()?, mixed_requests(if is_slow(device) { 8 } else { 30 }));
+    let (stream, requests) =
+        (device.stream()?, mixed_requests(if matches!(device.backend(), "cpu" | "cuda") { 30 } else { 8 }));
     let penalty = json!({"repetition_penalty": 1.3, "no_repeat_ngram_size": 2, "min_new_tokens": 3});
     let mut preemptions = 0;
     for (name, generation) in [("gemma3", json!({})), ("qwen3-moe", json!({})), ("qwen2", penalty)] {

@@ -66,6 +66,7 @@ fn main() -> std::process::ExitCode {
         gradients::tests(),
         layers::tests(),
         memory::tests(),
+        numbers::tests(),
         ordering::tests(),
         plugins::tests(),
         profile::tests(),

@@ -1,9 +1,10 @@
 //! What the front decides about an op's numbers, so that no backend can differ.
 
 use gral::ErrorKind::InvalidArgument;
-use gral::{Activation, Binary, Compare, DType, Gemm, InPlace, UntypedBuffer};
-use gral_testing::Outcome;
+use gral::{Activation, Binary, Compare, DType, Device, Gemm, GemmActivation, InPlace, UntypedBuffer, bf16, f8e4m3};
+use gral_testing::{Outcome, Test, tests};
 
+use crate::support::threaded::{Pace, Threaded};
 use crate::support::{Case, Target, refused};
 
 pub fn cases() -> Vec<Case> {
@@ -13,6 +14,31 @@ pub fn cases() -> Vec<Case> {
         a_filled_tensor_equals_its_number,
         a_number_beside_integers_is_one_that_fits,
     ]
+}
+
+pub fn tests() -> Vec<Test> {
+    tests![version_1_gets_a_products_epilogue_as_plain_ops]
+}
+
+fn version_1_gets_a_products_epilogue_as_plain_ops() -> Outcome {
+    let stream = Device::from_backend(&Threaded::new(Pace::Eager).of_version_1(), 0)?.stream()?;
+    let halves = |values: [f32; 4]| stream.upload(&values.map(bf16::from_f32));
+    let (a, b, mut c) = (halves([2048.0, 1.0, -1.0, 3.0])?, halves([1.0, 1.0, 1.0, 3.0])?, halves([1.0; 4])?);
+    // The first row's sums, 2,049 and 2,051, do not fit bf16.
+    let bias = stream.upload(&[-2048f32, -2048.0])?;
+    let options = Gemm::default().beta(2.0).bias(&bias).activation(GemmActivation::Relu);
+    stream.gemm(a.view([2, 2])?, b.view([2, 2])?, c.view_mut([2, 2])?, options)?;
+    assert_eq!(stream.download(&c)?, [3.0, 5.0, 0.0, 0.0].map(bf16::from_f32));
+
+    let (x, mut y) = (stream.upload(&[1f32, 100.0])?, stream.zeros::<f32>(2)?);
+    stream.gemm(a.view([2, 2])?, &x, &mut y, Gemm::default().bias(&bias).activation(GemmActivation::Silu))?;
+    assert_eq!(stream.download(&y)?, [100.0, 0.0]);
+
+    let (w, mut z) = (stream.upload(&[1.0, 2.0, 3.0, 4.0].map(f8e4m3::from_f32))?, stream.zeros::<f32>(4)?);
+    let options = Gemm::default().alpha(-1.0).scales(&x, bias.view_at(0, [1])?);
+    stream.gemm(w.view([2, 2])?, w.view([2, 2])?.t(), z.view_mut([2, 2])?, options)?;
+    assert_eq!(stream.download(&z)?, [5.0, 11.0, 1100.0, 2500.0].map(|sum| sum * 2048.0));
+    Ok(())
 }
 
 fn with_alpha_0_the_inputs_are_not_read(target: Target) -> Outcome {

@@ -302,6 +302,8 @@ fn is_newer(mut op: Op) -> bool {
         Op::Reduce(op) => op.y.dtype.is_float() && op.x.dtype != op.y.dtype,
         Op::Softmax(op) => op.x.dtype != op.y.dtype,
         Op::Norm(op) => op.x.dtype != op.weight.dtype,
+        Op::Gemm(op) => op.has_epilogue(),
+        Op::Gemv(op) => op.bias.is_some() || op.activation != Default::default(),
         Op::Fused(_) => true,
         _ => false,
     };

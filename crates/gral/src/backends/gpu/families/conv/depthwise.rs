@@ -77,8 +77,9 @@ impl Sliding {
         let period = if along.dilation == 1 { along.stride.min(along.taps) } else { along.taps }.max(1);
         let planes = |tensor: &Tensor| {
             let [image, channel, _, _] = tensor.steps();
-            let are_quads =
-                channel == 1 && tensor.shape()[1] % 4 == 0 && card.is_aligned(tensor.memory, 4 * tensor.dtype.size());
+            let are_quads = channel == 1
+                && tensor.shape()[1].is_multiple_of(4)
+                && card.is_aligned(tensor.memory, 4 * tensor.dtype.size());
             params! { Planes { image, channel, are_quads, unused: 0u32 } }
         };
         params! { Depthwise {

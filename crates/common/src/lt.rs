@@ -26,7 +26,7 @@ impl<Bias> Epilogue<Bias> {
         Self { bias, ..self }
     }
 
-    /// Then applies GELU, by its tanh approximation.
+    /// Then applies GELU, by its tanh approximation. The tanh itself may have only 11 bits.
     pub fn gelu_tanh(self, gelu_tanh: bool) -> Self {
         Self { gelu_tanh, ..self }
     }

@@ -59,13 +59,6 @@ impl Engine {
         let engine = configuration.get(Name::CUDNN_ATTR_ENGINECFG_ENGINE, blank)?;
         let most = Note::CUDNN_NUMERICAL_NOTE_TYPE_COUNT.0 as usize;
         let notes = engine.get_up_to(Name::CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, most, || Ok(Note(0)))?;
-        if std::env::var_os("GRAL_CUDNN_DEPTHWISE").is_some() {
-            eprintln!(
-                "offered {} {:?}",
-                engine.get(Name::CUDNN_ATTR_ENGINE_GLOBAL_INDEX, 0i64)?,
-                notes.iter().map(|it| it.0).collect::<Vec<_>>()
-            );
-        }
         if !notes.into_iter().all(|note| allows(convolution, note)) {
             return Ok(None);
         }
@@ -120,9 +113,6 @@ impl Handle {
 
     fn likeliest(&mut self, convolution: &Convolution) -> Result<Plan> {
         let mut engines = self.engines(convolution)?;
-        if std::env::var_os("GRAL_CUDNN_DEPTHWISE").is_some() {
-            eprintln!("order {:?}", engines.iter().take(6).map(|it| (it.index, it.compiles)).collect::<Vec<_>>());
-        }
         engines.sort_by_key(|engine| engine.compiles);
         let mut bench = Bench::new(self.stream(), convolution)?;
         let mut has_tried = false;
@@ -132,9 +122,6 @@ impl Handle {
                 break;
             }
             let Some(plan) = self.build(engine, convolution)? else { continue };
-            if std::env::var_os("GRAL_CUDNN_DEPTHWISE").is_some() {
-                eprintln!("trying {plan:?} {}", plan.engine.compiles);
-            }
             if bench.works(self, &plan)? {
                 return Ok(plan);
             }

@@ -122,9 +122,15 @@ fn put_blended(job: &mut Job, key: &str, product: Vec<Bounded>) -> Solved {
             let bias = bias[place % bias.len()];
             value = (value + bias).loosen(ROUNDOFF * (bias.abs() + (beta * old).abs()));
         }
-        activation.map_or(value, |(_, function)| value.map(STEEPEST, function))
+        let Some((kind, function)) = activation else { return value };
+        let has_coarse_tanh = kind == GemmActivation::GeluTanh && job.allows_for_libraries() && element.dtype != F32;
+        // GELU is x / 2 times 1 + tanh, and a library's tanh may have 11 bits.
+        let coarseness =
+            if has_coarse_tanh && value.value.is_finite() { value.value.abs().min(8.0) / 4096.0 } else { 0.0 };
+        value.map(STEEPEST, function).loosen(coarseness)
     };
-    job.put(key, product.into_iter().zip(old).enumerate().map(finished))
+    let values: Vec<_> = product.into_iter().zip(old).enumerate().map(finished).collect();
+    job.put(key, values)
 }
 
 fn solve_gemm(job: &mut Job) -> Solved {

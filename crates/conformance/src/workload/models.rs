@@ -64,7 +64,7 @@ const LAYERS: &[(&str, [usize; 11])] = &[
     ("mobilenet_halving", [64, 96, 112, 112, 96, 3, 1, 2, 96, 1, 0]),
     ("resnext_grouped", [64, 128, 56, 56, 128, 3, 1, 1, 32, 1, 0]),
     ("whisper_stem", [8, 128, 1, 3000, 1280, 3, 1, 1, 1, 0, 0]),
-    ("whisper_halving", [8, 1280, 1, 3000, 1280, 3, 1, 2, 1, 0, 0]),
+    ("whisper_halving", [2, 1280, 1, 3000, 1280, 3, 1, 2, 1, 0, 0]),
 ];
 
 /// Tokens, vocabulary and width, as in training GPT-2.

@@ -6,7 +6,7 @@ use crate::backend::{Blas, Call, GemmOp, Outcome, Tensor};
 use crate::backends::cuda_like::{float_type, optional};
 use crate::backends::gpu::gemm::finish::around_library;
 use crate::backends::gpu::gemm::{goes_before_libraries, has_tensor_cores_for};
-use crate::{GemmActivation, Result};
+use crate::{DType, GemmActivation, Result};
 
 // SAFETY: the libraries touch only the elements of the op's tensors, and the workspace.
 unsafe impl Blas for VendorStream {
@@ -38,7 +38,8 @@ impl VendorStream {
     /// As for [`Blas::gemm`].
     unsafe fn fused_gemm(&self, op: &GemmOp, call: &Call<'_>) -> Result<Outcome> {
         let ([outer, inner, m, k], [n]) = (op.a.dims(), op.b.dims());
-        let gelu_tanh = op.activation == GemmActivation::GeluTanh;
+        // Its tanh is the hardware's, of 11 bits, which is too coarse for an f32 result.
+        let gelu_tanh = op.activation == GemmActivation::GeluTanh && op.c.dtype != DType::F32;
         let fits = outer * inner == 1
             && (gelu_tanh || op.activation == GemmActivation::Identity)
             && op.bias.is_none_or(|bias| bias.dtype == op.c.dtype);

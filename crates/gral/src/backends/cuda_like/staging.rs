@@ -17,8 +17,9 @@ pub(crate) struct Staging {
 }
 
 impl Staging {
-    /// `None` if `op` is no convolution, or is depthwise. gral's own kernels serve those: for some, cuDNN's first engine is
-    /// 30 times slower than its best, and it sums the filter's gradient in 16 bits, with no note that says so.
+    /// `None` if `op` is no convolution, or is depthwise. gral's own kernels serve those. cuDNN's fast engine for them
+    /// must be compiled first, and its next is 30 times slower. It also sums their filter's gradient in 16 bits, with no
+    /// note that says so.
     pub fn new(op: &Op) -> Option<Self> {
         let (options, [x, w, y], inputs, output) = match op {
             Op::Conv(op) => (op.convolution, [op.x, op.w, op.y], [op.x, op.w], op.y),
@@ -26,7 +27,7 @@ impl Staging {
             Op::ConvBackwardFilter(op) => (op.convolution, [op.x, op.dw, op.dy], [op.x, op.dy], op.dw),
             _ => return None,
         };
-        if options.groups > 1 && w.shape()[1] == 1 && std::env::var_os("GRAL_CUDNN_DEPTHWISE").is_none() {
+        if options.groups > 1 && w.shape()[1] == 1 {
             return None;
         }
         // The library gets one layout for all three: that of the first which is not both.

@@ -12,9 +12,11 @@ GRAL_KERNEL_RESIDENT(total_parameter_gradients, TOTALS_GROUP, 16)(GRAL_BUFFER(u8
     GRAL_BIND(u8, dbias);
     GRAL_BIND(const float, partials);
     GRAL_SHARED(float, sums, TOTALS_GROUP);
-    u32 across = 1u << op.across_bits, lanes = gral_group_size() >> op.across_bits, lane = gral_thread() >> op.across_bits;
+    u32 across = 1u << op.across_bits;
+    u32 lanes = gral_group_size() >> op.across_bits, lane = gral_thread() >> op.across_bits;
     GRAL_GLOBAL u8* output = gral_group_y() ? dbias : dweight;
-    u64 column = (((u64)gral_group_z() * gral_groups() + gral_group()) << op.across_bits) + (gral_thread() & (across - 1));
+    u64 block = (u64)gral_group_z() * gral_groups() + gral_group();
+    u64 column = (block << op.across_bits) + (gral_thread() & (across - 1));
     u32 count = output && column < op.len ? op.count : 0;
     u64 at = ((u64)gral_group_y() * op.count + lane) * op.len + column;
     float total = 0;

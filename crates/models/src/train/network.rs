@@ -280,8 +280,11 @@ impl<'a> Pass<'a> {
             return x;
         }
         let offset = ((e.read(&batch.step) + 1) << 32) + number as i64;
-        let place = e.index() + (batch.first * batch.shape[1] * config.width) as i64;
-        let uniform = e.apply(Operator::Uniform, [e.constant(batch.seed as i64), offset, place]);
+        let uniform = match batch.first * batch.shape[1] * config.width {
+            // The same values, but faster: four neighbours are then known to share their rounds of Philox.
+            0 => e.uniform(batch.seed, offset),
+            first => e.apply(Operator::Uniform, [e.constant(batch.seed as i64), offset, e.index() + first as i64]),
+        };
         uniform.ge(rate).select(x * (1.0 - rate).recip(), 0.0)
     }
 

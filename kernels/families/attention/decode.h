@@ -240,3 +240,9 @@ GRAL_KERNEL_RESIDENT(decode_128, 32 * DECODE_WARPS, 1)(const Tensors t, const At
                                                        const Schedule schedule) {
     decode<128>(t, op, how, schedule);
 }
+// For a group that has a multiprocessor to itself. It spills no registers, and takes too many for a second group to join
+// it there, which launches that start early would otherwise cause.
+GRAL_KERNEL_RESIDENT(decode_128_alone, 16 * DECODE_WARPS, 1)(const Tensors t, const Attention op, const Preparation how,
+                                                             const Schedule schedule) {
+    decode<128>(t, op, how, schedule);
+}

@@ -53,6 +53,10 @@ fn widths(specs: &mut Vec<Spec>) {
         specs.push(if turn < 2 { plain.appending(32, nth(&PAIRINGS, turn)) } else { plain }.paged(16, false).lse());
     }
     specs.push(attention([BF16; 2], [20, 2, 1, 192], 30, &[30]).latent(128).appending(0, ""));
+    // More tiles than a card has multiprocessors, so that groups share one.
+    for types in [[F32, F16], [BF16; 2], [F16, F8E4M3]] {
+        specs.push(attention(types, [1, 2, 2, 72], 5, &[5, 2, 4].repeat(25)).tag("crowded"));
+    }
     // Latent attention with its keys split, with several tiles, and with values that end in each half of the widest.
     specs.push(attention([BF16; 2], [1, 3, 1, 576], 400, &[400, 0, 131]).latent(512).lse());
     specs.push(attention([F16; 2], [1, 10, 1, 320], 70, &[70, 3, 9]).latent(200).packed(&[7, 1, 0], [0, 1]));

@@ -185,8 +185,7 @@ impl Sizes<'_> {
     }
 
     fn decode(&self, rows: [usize; 2]) -> Option<Pass> {
-        let (slab, kernels) = if self.v_dim <= 64 { (64, decode::DECODE_64) } else { (128, decode::DECODE_128) };
-        let (kernel, [dim]) = (self.card.runs(kernels.get(Field::of(self.op.k.dtype)))?, self.op.k.dims());
+        let (slab, [dim]) = (if self.v_dim <= 64 { 64 } else { 128 }, self.op.k.dims());
         let pieces = dim.div_ceil(slab);
         let (query_bytes, block_bytes) =
             (DECODE_ROWS * (2 * pieces * slab + DECODE_PADDING), (1 + pieces) * DECODE_BLOCK_BYTES);
@@ -195,12 +194,18 @@ impl Sizes<'_> {
         let fit = |sharers: usize, warps: usize| sharers * (shared_bytes(warps) + 2048) <= self.card.max_shared_bytes;
         // A multiprocessor holds about as many warps in groups of any size. Large groups need the fewest parts.
         let units = self.tiles(DECODE_ROWS, rows) * self.kv_heads * self.v_dim.div_ceil(slab);
-        let tuning = |name: &str| std::env::var(name).ok().and_then(|value| value.parse::<usize>().ok());
-        let most_warps = tuning("GRAL_DECODE_WARPS").unwrap_or(DECODE_WARPS);
-        let wanted =
-            units.div_ceil(self.card.multiprocessors as usize).min(4).max(tuning("GRAL_DECODE_GROUPS").unwrap_or(1));
+        let wanted = units.div_ceil(self.card.multiprocessors as usize).min(4);
         let sharers = (1..=wanted).rfind(|&sharers| fit(sharers, 2))?;
-        let warps = (1..=most_warps / sharers).rfind(|&warps| fit(sharers, warps))?;
+        // Half the warps keep enough bytes in flight, and more only lengthen the memory's queues. A lone group with narrow
+        // slabs keeps all, since it would leave room for a second to land on its multiprocessor.
+        let (kernels, all_warps) = match (slab, sharers) {
+            (64, 1) => (decode::DECODE_64, DECODE_WARPS),
+            (64, _) => (decode::DECODE_64, DECODE_WARPS / 2),
+            (_, 1) => (decode::DECODE_128_ALONE, DECODE_WARPS / 2),
+            _ => (decode::DECODE_128, DECODE_WARPS / 2),
+        };
+        let kernel = self.card.runs(kernels.get(Field::of(self.op.k.dtype)))?;
+        let warps = (1..=all_warps.div_ceil(sharers)).rfind(|&warps| fit(sharers, warps))?;
         let resident = sharers * self.card.multiprocessors as usize;
         let tiling = Tiling { rows: DECODE_ROWS, slab, resident, part_keys: 256, most_parts: 64 };
         Some(self.pass(Body::Decode(kernel), tiling, rows, warps as u32 * self.card.warp, shared_bytes(warps)))

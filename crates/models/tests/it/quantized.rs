@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
-use gral::Device;
+use gral::{Device, DeviceKind};
 use gral_models::decoder::Precision;
 use gral_models::engine::{Engine, Options, PAGE_SIZE, Request};
 use gral_models::files::{Hub, Source};
@@ -12,7 +12,7 @@ use gral_models::text::Tokenizer;
 use gral_testing::{Need, Outcome, Test};
 
 use crate::answers::{Keep, alone, serve, upload};
-use crate::devices::{is_slow, on_each};
+use crate::devices::{is_slow, on_each, on_gpus};
 use crate::gguf_writer::Gguf;
 use crate::support::{
     SMOLLM2, SMOLLM2_WEIGHTS, Smollm2Reference, assert_close, data, every, provided, real_folder, reference,
@@ -24,8 +24,8 @@ pub fn all() -> Vec<Test> {
         Ok(())
     });
     let mut tests = on_each(&[&Q4_K_M], rounding_costs_a_small_part_of_what_q4_k_m_does);
+    tests.extend(on_gpus(&[&SMOLLM2_WEIGHTS, &Q4_K_M], q4_k_m_costs_what_the_manual_says));
     tests.extend([
-        Test::of(q4_k_m_costs_what_the_manual_says).needs(&SMOLLM2_WEIGHTS).needs(&Q4_K_M),
         Test::of(each_mixture_is_close_to_its_dequantized_weights).needs(&SMOLLM2_WEIGHTS).needs(&QUANTIZER),
         small_blocks.needs(&SMOLLM2_WEIGHTS).needs(&POCL),
     ]);
@@ -159,11 +159,11 @@ fn mean_divergence(exact: &[Vec<f32>], rounded: &[Vec<f32>]) -> f64 {
     terms.map(|(exact, rounded)| exact.exp() * (exact - rounded)).sum::<f64>() / exact.len() as f64
 }
 
-fn q4_k_m_costs_what_the_manual_says() -> Outcome {
+fn q4_k_m_costs_what_the_manual_says(device: &Device) -> Outcome {
     let tokens = passage(&Source::File(smollm2("q4_k_m")?), usize::MAX)?;
-    let (cpu, original) = (Device::open("cpu")?, Source::Folder(real_folder(SMOLLM2)?));
+    let original = Source::Folder(real_folder(SMOLLM2)?);
     let cost =
-        mean_divergence(&read(&cpu, &original, Precision::Exact, &tokens, Reading::AllAtOnce)?, &exact_logits()?);
+        mean_divergence(&read(device, &original, Precision::Exact, &tokens, Reading::AllAtOnce)?, &exact_logits()?);
     eprintln!("Q4_K_M's weights cost {cost:.5} over {} tokens", tokens.len());
     assert!((cost / WEIGHTS_COST - 1.0).abs() < 0.05, "{cost}");
     Ok(())
@@ -173,7 +173,9 @@ fn rounding_costs_a_small_part_of_what_q4_k_m_does(device: &Device) -> Outcome {
     let source = Source::File(smollm2("q4_k_m")?);
     let tokens = passage(&source, if is_slow(device) { 3 * STEP } else { usize::MAX })?;
     let exact = &exact_logits()?[..tokens.len() / STEP];
-    for how in [Reading::TokenByToken, Reading::StepByStep, Reading::AllAtOnce] {
+    // Only a GPU rounds a long prompt in a way of its own.
+    let long = (device.properties().kind == DeviceKind::Gpu).then_some(Reading::AllAtOnce);
+    for how in [Reading::TokenByToken, Reading::StepByStep].into_iter().chain(long) {
         let cost = mean_divergence(exact, &read(device, &source, Precision::Fast, &tokens, how)?);
         eprintln!("{how:?} on {}: rounding costs {cost:.5} over {} tokens", device.id(), tokens.len());
         assert!(cost < WEIGHTS_COST / 10.0, "{how:?}: {cost}");

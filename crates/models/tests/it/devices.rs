@@ -10,7 +10,8 @@ static BACKENDS: [(&str, Need); 4] = [
     ("opencl", Need::new("opencl", || open("opencl").map(drop))),
 ];
 
-fn chosen() -> Option<String> {
+/// The device that `GRAL_DEVICE` names.
+pub fn chosen() -> Option<String> {
     std::env::var("GRAL_DEVICE").ok().filter(|id| !id.is_empty())
 }
 

@@ -12,7 +12,7 @@ use gral_models::text::Tokenizer;
 use gral_testing::{Need, Outcome, Test};
 
 use crate::answers::{Keep, alone, serve, upload};
-use crate::devices::{is_slow, on_each, on_gpus};
+use crate::devices::{chosen, is_slow, on_each, on_gpus};
 use crate::gguf_writer::Gguf;
 use crate::support::{
     SMOLLM2, SMOLLM2_WEIGHTS, Smollm2Reference, assert_close, data, every, provided, real_folder, reference,
@@ -137,17 +137,6 @@ fn read(
     Ok(logits)
 }
 
-/// Q4_K_M's exact logits after each step of the passage. The CPU computes them once, for the tests of all devices.
-fn exact_logits() -> Outcome<Vec<Vec<f32>>> {
-    static KNOWN: Mutex<Vec<Vec<f32>>> = Mutex::new(Vec::new());
-    let (mut known, source) = (KNOWN.lock()?, Source::File(smollm2("q4_k_m")?));
-    if known.is_empty() {
-        let tokens = passage(&source, usize::MAX)?;
-        *known = read(&Device::open("cpu")?, &source, Precision::Exact, &tokens, Reading::AllAtOnce)?;
-    }
-    Ok(known.clone())
-}
-
 fn log_softmax(logits: &[f32]) -> impl Iterator<Item = f64> {
     let peak = f64::from(logits.iter().copied().fold(f32::MIN, f32::max));
     let total = peak + logits.iter().map(|&logit| (f64::from(logit) - peak).exp()).sum::<f64>().ln();
@@ -160,10 +149,10 @@ fn mean_divergence(exact: &[Vec<f32>], rounded: &[Vec<f32>]) -> f64 {
 }
 
 fn q4_k_m_costs_what_the_manual_says(device: &Device) -> Outcome {
-    let tokens = passage(&Source::File(smollm2("q4_k_m")?), usize::MAX)?;
-    let original = Source::Folder(real_folder(SMOLLM2)?);
-    let cost =
-        mean_divergence(&read(device, &original, Precision::Exact, &tokens, Reading::AllAtOnce)?, &exact_logits()?);
+    let (original, quantized) = (Source::Folder(real_folder(SMOLLM2)?), Source::File(smollm2("q4_k_m")?));
+    let tokens = passage(&quantized, usize::MAX)?;
+    let exact = |source| read(device, source, Precision::Exact, &tokens, Reading::AllAtOnce);
+    let cost = mean_divergence(&exact(&original)?, &exact(&quantized)?);
     eprintln!("Q4_K_M's weights cost {cost:.5} over {} tokens", tokens.len());
     assert!((cost / WEIGHTS_COST - 1.0).abs() < 0.05, "{cost}");
     Ok(())
@@ -171,10 +160,11 @@ fn q4_k_m_costs_what_the_manual_says(device: &Device) -> Outcome {
 
 fn rounding_costs_a_small_part_of_what_q4_k_m_does(device: &Device) -> Outcome {
     let source = Source::File(smollm2("q4_k_m")?);
-    let tokens = passage(&source, if is_slow(device) { 3 * STEP } else { usize::MAX })?;
-    let exact = &exact_logits()?[..tokens.len() / STEP];
+    let (is_gpu, sample) = (device.properties().kind == DeviceKind::Gpu, if is_slow(device) { 3 } else { 8 });
+    let tokens = passage(&source, if is_gpu || chosen().is_some() { usize::MAX } else { sample * STEP })?;
+    let exact = &read(&Device::open("cpu")?, &source, Precision::Exact, &tokens, Reading::AllAtOnce)?;
     // Only a GPU rounds a long prompt in a way of its own.
-    let long = (device.properties().kind == DeviceKind::Gpu).then_some(Reading::AllAtOnce);
+    let long = is_gpu.then_some(Reading::AllAtOnce);
     for how in [Reading::TokenByToken, Reading::StepByStep].into_iter().chain(long) {
         let cost = mean_divergence(exact, &read(device, &source, Precision::Fast, &tokens, how)?);
         eprintln!("{how:?} on {}: rounding costs {cost:.5} over {} tokens", device.id(), tokens.len());

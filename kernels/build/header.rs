@@ -30,7 +30,8 @@ pub struct Header {
     pub items: Vec<Item>,
 }
 
-/// Adds the header at `path` to `headers`, after those that it includes. Each is added once.
+/// Adds the header at `path` to `headers`, after those that it includes, and before its twin for HIP if it has one.
+/// Each is added once.
 pub fn gather(path: &str, headers: &mut Vec<Header>) -> Result<()> {
     if headers.iter().any(|header| header.path == path) {
         return Ok(());
@@ -49,7 +50,8 @@ pub fn gather(path: &str, headers: &mut Vec<Header>) -> Result<()> {
     let items =
         items.map_err(|near| format!("{path}: cannot make Rust of `{}`", near.lines().next().unwrap_or(near)))?;
     headers.push(Header { path: path.into(), items });
-    Ok(())
+    let twin = path.strip_suffix(".h").map(|stem| format!("{stem}.hip")).filter(|twin| Path::new(twin).exists());
+    twin.map_or(Ok(()), |twin| gather(&twin, headers))
 }
 
 /// A `params.h` holds only whole-number `#define`s, and `typedef`s of enums and structs. An error is the text at fault.

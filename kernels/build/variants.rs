@@ -12,7 +12,9 @@ const HALVES: &[&str] = &["f16", "bf16"];
 // Each list has 9.0, where `GRAL_START()` waits for the launch before it.
 const EVERYWHERE: &[Target] = &[CudaFrom(Target::OLDEST_CUDA), CudaFrom(90), Target::ANY_AMD, OpenCl];
 const CUDA_AND_AMD: &[Target] = &[CudaFrom(Target::OLDEST_CUDA), CudaFrom(90), Target::ANY_AMD];
-const TENSOR_CORES: &[Target] = &[CudaFrom(80), CudaFrom(90)];
+// gfx90c and others between these have no matrix cores.
+const TENSOR_CORES: &[Target] =
+    &[CudaFrom(80), CudaFrom(90), Amd(0x90a, 0x90a), Amd(0x942, 0x950), Amd(0x1100, 0x1153), Amd(0x1200, 0x1201)];
 
 pub fn families() -> Result<Vec<Family>> {
     macro_rules! families {

@@ -52,14 +52,42 @@ GRAL_FN void gral_barrier() { __syncthreads(); }
 GRAL_FN void gral_fence() { __threadfence(); }
 GRAL_FN u32 gral_atomic_add(u32* word, u32 value) { return atomicAdd(word, value); }
 
-template <typename Value> GRAL_FN Value gral_shuffle_xor(Value value, u32 mask) { return __shfl_xor(value, (int)mask); }
-template <typename Value> GRAL_FN Value gral_shuffle(Value value, u32 lane) { return __shfl(value, (int)lane); }
+// `__shfl` goes through the unit that serves shared memory. DPP reaches the lanes of a row of 16 without it.
+GRAL_FN int gral_exchange_word(int word, u32 mask) {
+#define GRAL_DPP(word, control) __builtin_amdgcn_mov_dpp(word, control, 15, 15, true)
+    if (mask == 1) return GRAL_DPP(word, 0xB1);
+    if (mask == 2) return GRAL_DPP(word, 0x4E);
+    // Each 8 lanes are mirrored, and then each 4.
+    if (mask == 4) return GRAL_DPP(GRAL_DPP(word, 0x141), 0x1B);
+    if (mask == 8) return GRAL_DPP(word, 0x128);
+#if GRAL_WARP == 32
+    if (mask == 16) return __builtin_amdgcn_permlanex16(word, word, 0x76543210, 0xFEDCBA98, false, true);
+#endif
+    return __shfl_xor(word, (int)mask);
+}
+template <typename Value> GRAL_FN Value gral_shuffle_xor(Value value, u32 mask) {
+    int words[(sizeof(Value) + 3) / 4] = {};
+    __builtin_memcpy(words, &value, sizeof(Value));
+    GRAL_UNROLL for (int& word : words) word = gral_exchange_word(word, mask);
+    __builtin_memcpy(&value, words, sizeof(Value));
+    return value;
+}
+template <typename Value> GRAL_FN Value gral_shuffle(Value value, u32 lane) {
+    // This way the result is in a scalar register, as is all that follows from it.
+    if constexpr (sizeof(Value) == 4) {
+        if (__builtin_constant_p(lane)) {
+            return __builtin_bit_cast(Value, __builtin_amdgcn_readlane(__builtin_bit_cast(int, value), lane % GRAL_WARP));
+        }
+    }
+    return __shfl(value, (int)lane);
+}
 
 GRAL_FN u32 gral_float_bits(float value) { return __builtin_bit_cast(u32, value); }
 GRAL_FN float gral_bits_float(u32 bits) { return __builtin_bit_cast(float, bits); }
 GRAL_FN u32 gral_mul_hi(u32 a, u32 b) { return (u32)((u64)a * b >> 32); }
 GRAL_FN i32 gral_dot4(u32 a, u32 b, i32 sum) {
-#if defined(__gfx906__) || defined(__gfx908__) || defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
+#if defined(__gfx906__) || defined(__gfx908__) || defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__) || \
+    (defined(__GFX10__) && !defined(__gfx1010__) && !defined(__gfx1013__) && !defined(__gfx10_1_generic__))
     return __builtin_amdgcn_sdot4(a, b, sum, false);
 #elif defined(__GFX11__) || defined(__GFX12__)
     return __builtin_amdgcn_sudot4(true, a, true, b, sum, false);
@@ -68,8 +96,12 @@ GRAL_FN i32 gral_dot4(u32 a, u32 b, i32 sum) {
     return sum;
 #endif
 }
-GRAL_FN float gral_fast_divide(float a, float b) { return a / b; }
-GRAL_FN float gral_fast_exp2(float x) { return exp2f(x); }
+GRAL_FN float gral_fast_divide(float a, float b) {
+    // The instruction takes a subnormal number for 0.
+    const float scale = __builtin_fabsf(b) < 0x1p-126f ? 0x1p24f : 1.0f;
+    return a * scale * __builtin_amdgcn_rcpf(b * scale);
+}
+GRAL_FN float gral_fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
 
 GRAL_FN float gral_f16_to_float(u16 bits) { return (float)__builtin_bit_cast(_Float16, bits); }
 GRAL_FN u16 gral_float_to_f16(float value) { return __builtin_bit_cast(u16, (_Float16)value); }

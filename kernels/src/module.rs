@@ -32,7 +32,8 @@ pub struct Module {
     pub name: &'static str,
     /// What it is built for. A device gets the last that covers it.
     pub targets: &'static [Target],
-    /// The path and the text of each source, after those that it includes.
+    /// The path and the text of each source, after those that it includes. One that ends in `.hip` is for HIP alone,
+    /// where it takes the place of any `.h` of the same name.
     pub files: &'static [(&'static str, &'static str)],
     /// The macros that select this variant of the sources.
     pub defines: &'static [(&'static str, &'static str)],
@@ -62,7 +63,12 @@ impl Module {
         let mut unit: String = self.defines.iter().map(|(name, value)| format!("#define {name} {value}\n")).collect();
         unit += "#line 1 \"prelude\"\n";
         unit += dialect.prelude();
-        for (path, text) in self.files {
+        let has_twin = |stem: &str| self.files.iter().any(|(path, _)| path.strip_suffix(".hip") == Some(stem));
+        let is_wanted = |path: &str| match dialect {
+            Dialect::Hip => !path.strip_suffix(".h").is_some_and(has_twin),
+            Dialect::Cuda | Dialect::OpenCl => !path.ends_with(".hip"),
+        };
+        for (path, text) in self.files.iter().filter(|(path, _)| is_wanted(path)) {
             unit += &format!("\n#line 1 {path:?}\n{}", text.replace("\n#include ", "\n// #include "));
         }
         unit

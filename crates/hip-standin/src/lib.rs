@@ -9,6 +9,8 @@
 //! - Each allocation ends at a page that faults.
 //! - A block's shared memory starts as NaNs, and a launch's blocks can run in any order.
 //!
+//! A device has the matrix instructions of its architecture, with their layouts. Those of gfx90a flush subnormal inputs.
+//!
 //! It also has a plain rocBLAS of its own, which computes products as rocBLAS's manual defines them, and a
 //! MIOpen that only makes handles. Making a handle while any stream captures ends the process, as it does in ROCm, and
 //! work of one handle that overlaps on two streams is a misuse.

@@ -56,6 +56,7 @@ template <bool OWNS_KEYS> struct OwnLines {
     // Of a lane's value in fragment n: its query's entry of a plane.
     METHOD static float saved_for(const float* of_rows, const float* of_block, u32 own, u32 n, u32 i) {
         if (!OWNS_KEYS) return of_rows[own];
+        if constexpr (FRAGMENT_COLUMNS > 2) return of_block[FRAGMENT_WIDTH * n + fragment_column(i)];
         const float2 pair = *(const float2*)(of_block + FRAGMENT_WIDTH * n + fragment_column(0));
         return i ? pair.y : pair.x;
     }

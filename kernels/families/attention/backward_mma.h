@@ -1,4 +1,4 @@
-// The backward pass on tensor cores from compute capability 8.0 on, for tensors of type CACHE.
+// The backward pass on tensor cores, for tensors of type CACHE.
 //
 // Each of a group's four warps has its own lines of the tile. The other side's next block arrives during the products
 // with this one. Tensor cores, and the reads of shared memory that feed them, bound it. The sums of heads of over 128
@@ -22,14 +22,14 @@ GRAL_FN void sweep_tile(const Operands& t, const Attention& op, const Sweep& swe
     if (!tile.lines) return;
     // The shuffle tells the compiler that this is the same for every lane.
     const u32 first_line = gral_shuffle(gral_thread() / GRAL_WARP, 0) * STACK * FRAGMENT_HEIGHT;
-    const u32 own = shared_address(shared) + first_line * 128;
+    const auto own = shared_address(shared) + first_line * 128;
     auto blocks = [&](u32 stage) { return shared + 2 * TILE_BYTES + stage * 2 * BLOCK_BYTES; };
 
     stage_lines<LINES, WIDTH, OWNS_KEYS>(shared, t.own, sweep.own, op, tile, tile.first, tile.first + tile.real);
     stage_others<WIDTH, OWNS_KEYS>(blocks(0), saved[0], t, op, sweep, tile, tile.others.begin);
     OwnLines<OWNS_KEYS> lines[STACK];
     FOR_EACH_LEVEL lines[level].start(t, op, sweep, tile, first_line + FRAGMENT_HEIGHT * level);
-    Fragment sums[2][STACK][SLAB / 8] = {};
+    Fragment sums[2][STACK][SLAB / FRAGMENT_WIDTH] = {};
     u32 stage = 0;
     GRAL_NO_UNROLL for (Index first = tile.others.begin; first < tile.others.end; first += BLOCK, stage ^= 1) {
         await_copies();
@@ -37,8 +37,8 @@ GRAL_FN void sweep_tile(const Operands& t, const Attention& op, const Sweep& swe
         if (first + (Index)BLOCK < tile.others.end) {
             stage_others<WIDTH, OWNS_KEYS>(blocks(stage ^ 1), saved[stage ^ 1], t, op, sweep, tile, first + BLOCK);
         }
-        const u32 block = shared_address(blocks(stage)), slab = block + (WIDTH > SLAB ? tile.column * 2 * BLOCK : 0);
-        Fragment weights[STACK][BLOCK / 8] = {}, slopes[STACK][BLOCK / 8] = {};
+        const auto block = shared_address(blocks(stage)), slab = block + (WIDTH > SLAB ? tile.column * 2 * BLOCK : 0);
+        Fragment weights[STACK][BLOCK / FRAGMENT_WIDTH] = {}, slopes[STACK][BLOCK / FRAGMENT_WIDTH] = {};
         score_block<WIDTH, LINES>(weights, own, block);
         FOR_EACH_LEVEL lines[level].weigh(op, sweep, tile, first, saved[stage], weights[level]);
         if (OWNS_KEYS) weigh_block(sums[1], weights, slab + BLOCK_BYTES);
@@ -52,26 +52,35 @@ GRAL_FN void sweep_tile(const Operands& t, const Attention& op, const Sweep& swe
     if (OWNS_KEYS) FOR_EACH_LEVEL lines[level].template finish<1>(t, op, sweep, tile, sums[1][level]);
 }
 
-GRAL_KERNEL_RESIDENT(dq_64, PREFILL_GROUP, 2)(const Operands t, const Attention op, const Sweep sweep) {
-    sweep_tile<64, BACKWARD_LINES_64, BACKWARD_BLOCK_64, false>(t, op, sweep);
+#ifdef GRAL_CUDA
+#define SWEEP(width, owns_keys) sweep_tile<width, BACKWARD_LINES_##width, BACKWARD_BLOCK_##width, owns_keys>(t, op, sweep)
+#else
+// What fits the 64 KiB of AMD's cards. No tile of the widest heads does, so the planner never takes their kernels.
+#define SWEEP(width, owns_keys)                    \
+    if constexpr (width > 128) __builtin_trap();   \
+    else sweep_tile<GRAL_MIN(width, 128), PREFILL_ROWS, width == 64 ? 32 : 16, owns_keys>(t, op, sweep)
+#endif
+
+GRAL_KERNEL_RESIDENT(dq_64, STAGING_GROUP, 2)(const Operands t, const Attention op, const Sweep sweep) {
+    SWEEP(64, false);
 }
 
-GRAL_KERNEL_RESIDENT(dkv_64, PREFILL_GROUP, 2)(const Operands t, const Attention op, const Sweep sweep) {
-    sweep_tile<64, BACKWARD_LINES_64, BACKWARD_BLOCK_64, true>(t, op, sweep);
+GRAL_KERNEL_RESIDENT(dkv_64, STAGING_GROUP, 2)(const Operands t, const Attention op, const Sweep sweep) {
+    SWEEP(64, true);
 }
 
-GRAL_KERNEL_RESIDENT(dq_128, PREFILL_GROUP, 2)(const Operands t, const Attention op, const Sweep sweep) {
-    sweep_tile<128, BACKWARD_LINES_128, BACKWARD_BLOCK_128, false>(t, op, sweep);
+GRAL_KERNEL_RESIDENT(dq_128, STAGING_GROUP, 2)(const Operands t, const Attention op, const Sweep sweep) {
+    SWEEP(128, false);
 }
 
-GRAL_KERNEL_RESIDENT(dkv_128, PREFILL_GROUP, 2)(const Operands t, const Attention op, const Sweep sweep) {
-    sweep_tile<128, BACKWARD_LINES_128, BACKWARD_BLOCK_128, true>(t, op, sweep);
+GRAL_KERNEL_RESIDENT(dkv_128, STAGING_GROUP, 2)(const Operands t, const Attention op, const Sweep sweep) {
+    SWEEP(128, true);
 }
 
-GRAL_KERNEL_RESIDENT(dq_256, PREFILL_GROUP, 2)(const Operands t, const Attention op, const Sweep sweep) {
-    sweep_tile<256, BACKWARD_LINES_256, BACKWARD_BLOCK_256, false>(t, op, sweep);
+GRAL_KERNEL_RESIDENT(dq_256, STAGING_GROUP, 2)(const Operands t, const Attention op, const Sweep sweep) {
+    SWEEP(256, false);
 }
 
-GRAL_KERNEL_RESIDENT(dkv_256, PREFILL_GROUP, 2)(const Operands t, const Attention op, const Sweep sweep) {
-    sweep_tile<256, BACKWARD_LINES_256, BACKWARD_BLOCK_256, true>(t, op, sweep);
+GRAL_KERNEL_RESIDENT(dkv_256, STAGING_GROUP, 2)(const Operands t, const Attention op, const Sweep sweep) {
+    SWEEP(256, true);
 }

@@ -16,7 +16,7 @@ template <u32 WIDTH> struct InFlight {
     static constexpr u32 OCTET = 8 * GRAL_SIZE(CACHE), OCTETS = WIDTH / 8, AT_ONCE = GRAL_WARP / OCTETS;
     static constexpr u32 KEYS = GRAL_MIN(DECODE_BLOCK_BYTES / (OCTETS * OCTET), GRAL_WARP);
     // The `shared_address` of a block of values, which one for each piece of the keys follows.
-    u32 blocks;
+    decltype(shared_address(0)) blocks;
 
     // A key's octets are permuted, so that four keys in a row, or every other of eight, lie in different banks.
     METHOD static u32 permuted(u32 key, u32 octet) {
@@ -24,13 +24,9 @@ template <u32 WIDTH> struct InFlight {
     }
 
     // The key and the octet each come in a part that is the lane's own and a constant one, with no bit in common.
-    METHOD u32 slot(u32 block, u32 own_key, u32 own_octet, u32 key, u32 octet) const {
+    METHOD auto slot(u32 block, u32 own_key, u32 own_octet, u32 key, u32 octet) const {
         const u32 own = own_key * OCTETS * OCTET + permuted(own_key, own_octet);
         return blocks + block * DECODE_BLOCK_BYTES + (own ^ permuted(key, octet)) + key * OCTETS * OCTET;
-    }
-
-    METHOD static gral_chunk read(u32 slot) {
-        return widen_octet(load_quad((const u8*)__cvta_shared_to_generic(slot), 0, OCTET / 4));
     }
 
     // The key whose place a lane must find, for itself and for the neighbours that it copies with.
@@ -42,12 +38,12 @@ template <u32 WIDTH> struct InFlight {
     // rate.
     METHOD void fetch(u32 block, u32 count, const u8* data, u32 place, u32 octets) const {
         const u32 lane = gral_thread() % GRAL_WARP;
-        __syncwarp();
+        sync_warp();
         GRAL_NO_UNROLL for (u32 piece = 0, octet = lane % OCTETS; piece < count; piece++, octet += OCTETS) {
             GRAL_UNROLL for (u32 n = 0; n < KEYS / AT_ONCE; n++) {
-                const u32 own = __shfl_sync(~0u, place, n, OCTETS);
+                const u32 own = shuffle_within(place, n, OCTETS);
                 const bool is_real = own != NO_OCTET && octet < octets;
-                const u32 to = slot(block + piece, lane / OCTETS, lane % OCTETS, n * AT_ONCE, 0);
+                const auto to = slot(block + piece, lane / OCTETS, lane % OCTETS, n * AT_ONCE, 0);
                 copy_or_clear_async<OCTET>(to, advanced<OCTET>(data + octet * OCTET, own), is_real);
             }
         }
@@ -56,7 +52,12 @@ template <u32 WIDTH> struct InFlight {
 
     METHOD void await() const {
         await_all_but_last_batch();
-        __syncwarp();
+        sync_warp();
+    }
+
+#ifdef GRAL_CUDA
+    METHOD static gral_chunk read(u32 slot) {
+        return widen_octet(load_quad((const u8*)__cvta_shared_to_generic(slot), 0, OCTET / 4));
     }
 
     // A lane takes key lane / 4 of each 8, and of that every fourth octet.
@@ -95,6 +96,25 @@ template <u32 WIDTH> struct InFlight {
             }
         }
     }
+#else
+    // The lanes of a line take its octets by turns.
+    METHOD void score(u32 piece, const u8* queries, Fragment (&scores)[KEYS / 16]) const {
+        GRAL_UNROLL for (u32 octet = 0; octet < OCTETS; octet += LINE_LANES) {
+            const Octet left = octet_of(gral_load_chunk(queries, octet));
+            GRAL_UNROLL for (u32 n = 0; n < KEYS / 16; n++) {
+                const u8* key = slot(1 + piece, right_line(), line_lane(), 16 * n, octet);
+                multiply<MMA_TYPE>(scores[n].values, left, octet_of(widen_octet(load_quad(key, 0, OCTET / 4))));
+            }
+        }
+    }
+
+    METHOD void weigh(const Fragment (&weights)[KEYS / 16], Fragment (&sums)[WIDTH / 16]) const {
+        weigh_rows<MMA_TYPE, 1>(&sums, &weights, [&](u32 key, u32 panel) {
+            const u8* octet = slot(0, fragment_column(0), right_line() / 2, key, 8 * panel);
+            return widen_octet(load_quad(octet, right_line() % 2, GRAL_SIZE(CACHE)));
+        });
+    }
+#endif
 };
 
 // A warp takes a head, the last warps first since they may have no keys: the tile's queries, and then the keys and
@@ -120,9 +140,15 @@ GRAL_FN void prepare_heads(const Tensors& t, const Attention& op, const Preparat
 // An atomic add that releases the writes before it, and acquires those before the earlier adds. It costs less than two
 // of `gral_fence`.
 GRAL_FN u32 add_in_order(u32* word, u32 value) {
+#ifdef GRAL_CUDA
     u32 before;
     asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], %2;"
                  : "=r"(before) : "l"(__cvta_generic_to_global(word)), "r"(value) : "memory");
+#else
+    gral_fence();
+    const u32 before = gral_atomic_add(word, value);
+    gral_fence();
+#endif
     return before;
 }
 
@@ -154,7 +180,7 @@ GRAL_FN void decode(const Tensors& t, const Attention& op, const Preparation& ho
     if (gral_thread() == 0) task = found;
     const u8* values = t.v + found.column * SIZE;
     const u32 key_octets = (u32)op.dim / 8, value_octets = columns_of(&op, &schedule, &found) / 8;
-    const u32 blocks = shared_address(shared) + DECODE_ROWS * pitch;
+    const auto blocks = shared_address(shared) + DECODE_ROWS * pitch;
     const InFlight<WIDTH> held = {blocks + warp * (1 + pieces) * DECODE_BLOCK_BYTES};
     auto places_of = [&](const Task& task, Index first) {
         const Index key = first + held.own_key();
@@ -179,13 +205,17 @@ GRAL_FN void decode(const Tensors& t, const Attention& op, const Preparation& ho
     Running running;
     running.start(t, op, task, 0);
     FOR_EACH_OWN_ROW running.factors[own] = factors[GRAL_MIN((Index)fragment_row(own), task.rows - 1)];
-    Fragment sums[WIDTH / 8] = {};
+    Fragment sums[WIDTH / FRAGMENT_WIDTH] = {};
     GRAL_NO_UNROLL for (; first < task.keys.end; first += warps * KEYS) {
         const Places next = places_of(task, first + warps * KEYS);
-        Fragment scores[KEYS / 8] = {};
+        Fragment scores[KEYS / FRAGMENT_WIDTH] = {};
         held.await();
         GRAL_NO_UNROLL for (u32 piece = 0; piece < pieces; piece++) {
+#ifdef GRAL_CUDA
             held.score(piece, shared + lane / 4 * pitch + 2 * WIDTH * piece + 16 * (lane % 4), pitch, scores);
+#else
+            held.score(piece, shared + fragment_row(0) * pitch + 2 * WIDTH * piece + 16 * line_lane(), scores);
+#endif
         }
         const bool is_last = first + (Index)(warps * KEYS) >= task.keys.end;
         if (is_last) commit_copies();
@@ -205,10 +235,12 @@ GRAL_FN void decode(const Tensors& t, const Attention& op, const Preparation& ho
         const Partial result = running.result(t, op, own);
         if ((Index)fragment_row(own) >= task.rows || warp >= busy) continue;
         float* partial = partials + warp * RESULT + fragment_row(own) * PARTIAL;
-        GRAL_UNROLL for (u32 n = 0; n < WIDTH / 8; n += 4) GRAL_UNROLL for (u32 i = 0; i < FRAGMENT_COLUMNS; i++) {
+        GRAL_UNROLL for (u32 n = 0; n < WIDTH / FRAGMENT_WIDTH; n += 4) GRAL_UNROLL for (u32 i = 0; i < FRAGMENT_COLUMNS; i++) {
             float four[4];
             GRAL_UNROLL for (u32 j = 0; j < 4; j++) four[j] = sums[n + j].at(own, i);
-            const u32 column = 8 * (n / 8 * 8 + fragment_column(i)) + n % 8;
+            // So many fragments make 64 columns, and have neighbouring ones.
+            constexpr u32 RUN = 64 / FRAGMENT_WIDTH;
+            const u32 column = RUN * (n / RUN * FRAGMENT_WIDTH + fragment_column(i)) + n % RUN;
             gral_store_chunk((u8*)(partial + column), 0, gral_pack(four, GRAL_F32));
         }
         if (fragment_column(0) == 0) partial[WIDTH] = result.top, partial[WIDTH + 1] = result.total;

@@ -2,6 +2,7 @@
 
 #include "params.h"
 #include "convert.h"
+#include "fp8_pairs.hip"
 
 // Counts of tokens, keys and groups. The planner gives the kernels for one type of CACHE only what fits 30 bits.
 #ifdef CACHE

@@ -1,7 +1,7 @@
 // The running softmax of the kernels on tensor cores, over scores that stay in the registers of their fragments.
 
 #include "task.h"
-#include "mma/sm80.h"
+#include "mma/fragment.h"
 
 // Of the rows that a lane has in one fragment's height.
 struct Running {
@@ -98,11 +98,18 @@ struct Running {
             }
             const Closing closing = close_row(&t, &op, row.head, all.top, all.total);
             if (leads && t.lse) t.lse[number_of_row(&op, &task, row)] = closing.lse;
+#ifdef GRAL_CUDA
             FOR_EACH_OWN_VALUE(COUNT) sums[n].at(own, i) = all.total == 0 ? 0.0f : sums[n].at(own, i) * closing.scale;
+#define STORE_CLOSED(type) store_row<type>(y, sums, own, columns)
+#else
+            // AMD's compiler would keep the sums beside their scaled copies, and spill those of the widest heads.
+            auto closed = [&](float sum) { return all.total == 0 ? 0.0f : sum * closing.scale; };
+#define STORE_CLOSED(type) store_row<type>(y, sums, own, columns, closed)
+#endif
             u8* y = t.y + (offset_of_row(op.y, &task, row) + column) * GRAL_SIZE(op.y_type);
-            if (op.y_type == GRAL_F32) store_row<GRAL_F32>(y, sums, own, columns);
-            else if (CACHE == GRAL_F8E4M3 && op.y_type == GRAL_BF16) store_row<GRAL_BF16>(y, sums, own, columns);
-            else store_row<MMA_TYPE>(y, sums, own, columns);
+            if (op.y_type == GRAL_F32) STORE_CLOSED(GRAL_F32);
+            else if (CACHE == GRAL_F8E4M3 && op.y_type == GRAL_BF16) STORE_CLOSED(GRAL_BF16);
+            else STORE_CLOSED(MMA_TYPE);
         }
     }
 };

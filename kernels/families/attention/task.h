@@ -128,14 +128,21 @@ GRAL_FN void emit(const Tensors* t, const Attention* op, const Schedule* schedul
     if (t->lse && task->column + column == 0) t->lse[number_of_row(op, task, own)] = closing.lse;
 }
 
-// Merges `count` results that lie `stride` floats apart, in columns that divide the slab evenly. They are volatile,
-// since other groups of the same launch may have written them, of which this multiprocessor's cache knows nothing.
-GRAL_FN Partial merge_partials(const volatile GRAL_GLOBAL float* first, u32 count, u64 stride, u32 slab, u32 column) {
+// For what other groups of the same launch may have written, of which this multiprocessor's cache knows nothing. On
+// AMD's cards the fence before empties that cache, and each volatile load would wait for the last.
+#ifdef GRAL_HIP
+#define FRESH
+#else
+#define FRESH volatile
+#endif
+
+// Merges `count` results that lie `stride` floats apart, in columns that divide the slab evenly.
+GRAL_FN Partial merge_partials(const FRESH GRAL_GLOBAL float* first, u32 count, u64 stride, u32 slab, u32 column) {
     Partial merged = {{0.0f}, LOWEST, 0.0f};
     GRAL_NO_UNROLL for (u32 done = 0; done < count; done += 8) {
         Partial some[8];
         GRAL_UNROLL for (u32 n = 0; n < 8; n++) {
-            const volatile GRAL_GLOBAL float* partial = first + GRAL_MIN(done + n, count - 1) * stride;
+            const FRESH GRAL_GLOBAL float* partial = first + GRAL_MIN(done + n, count - 1) * stride;
             FOR_EACH_SUM(i) some[n].sums[i] = partial[column + i * (slab / PARTIAL_COLUMNS)];
             some[n].top = partial[slab], some[n].total = partial[slab + 1];
         }

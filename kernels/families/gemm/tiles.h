@@ -7,7 +7,7 @@
 #include "tiles_params.h"
 #include "activation.h"
 #include "lanes.h"
-#include "mma/sm80.h"
+#include "mma/fragment.h"
 
 #define METHOD __device__ __forceinline__
 #define STEP_DEPTH (LINE_BYTES / GRAL_SIZE(FACTORS))
@@ -133,11 +133,11 @@ template <bool STACKED> struct Writer {
             DECODE_EACH(4, bias, terms.bias, op.epilogue.bias_type)
             GRAL_UNROLL for (u32 i = 0; i < 4; i++) factors[i] = op.epilogue.alpha * terms.scale_b[i];
             fetch(patch + 1);
-            __syncwarp();
+            sync_warp();
             GRAL_UNROLL for (u32 i = 0; i < PATCHES; i++) {
                 if (i == patch) put(sums + i * PATCH_FRAGMENTS, terms);
             }
-            __syncwarp();
+            sync_warp();
             const u32 first_column = column_of(patch) + own_column(0);
             GRAL_NO_UNROLL for (u32 top = 0; top < FRAGMENT_HEIGHT; top += AT_ONCE * ROWS_APART) {
                 const u32 own_row = top + gral_thread() % GRAL_WARP / ROW_LANES, first_row = row_of(patch) + own_row;

@@ -1,5 +1,7 @@
 // NVIDIA's tensor cores from compute capability 8.0 on, for 16-bit floats.
 
+#ifdef GRAL_CUDA
+
 #define FRAGMENT_HEIGHT 16
 #define FRAGMENT_WIDTH 8
 // The rows that a lane has of a fragment, and its neighbouring columns in each.
@@ -76,3 +78,5 @@ template <bool TRANSPOSED> GRAL_FN void load_matrices(u32* words, u32 address) {
     if (TRANSPOSED) LOAD_MATRICES(".trans");
     else LOAD_MATRICES("");
 }
+
+#endif

@@ -1,5 +1,6 @@
 //! `build-kernels`: compiles the kernels' modules, with no GPU. Each backend has a file.
 
+mod code_object;
 mod cuda;
 mod hip;
 mod opencl;
@@ -27,9 +28,13 @@ pub struct Options {
     /// Only these architectures, such as `90` or `gfx942`.
     #[arg(long, value_delimiter = ',')]
     arch: Vec<String>,
-    /// Write nothing. Fail if the committed PTX is stale, or if a kernel does not compile for another backend.
+    /// Write nothing. Fail if the committed PTX is stale, if a kernel does not compile for another backend, or if an
+    /// AMD code object on a model's route has a fault, such as spills.
     #[arg(long)]
     check: bool,
+    /// Compile each module for just one of AMD's architectures, in turn. Those of models on matrix cores get all.
+    #[arg(long, requires = "check")]
+    in_turn: bool,
     /// Write here, for GRAL_KERNEL_DIR. Without it PTX goes to kernels/ptx, and the rest to target/kernels.
     #[arg(long, conflicts_with = "check")]
     out: Option<PathBuf>,

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use super::rewrite::rewrite;
 
-const DEVICE_HEADER: &str = include_str!("device.h");
+const DEVICE_HEADER: &str = concat!(include_str!("device.h"), include_str!("amdgcn.h"));
 const MAGIC: &str = "HIP stand-in\n";
 
 /// Headers that a source may include, all of whose contents `device.h` stands for.

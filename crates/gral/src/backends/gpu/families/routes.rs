@@ -16,13 +16,14 @@ fn card(architecture: Architecture, warp: u32, multiprocessors: u32, shared_kib:
     Card { limits, tuned: architecture != OpenCl }
 }
 
-/// A T4, an RTX 3090, an H200, an RTX 5090, an MI300X, an RX 9070 XT, and the H200 through OpenCL.
-fn cards() -> [(&'static str, Card); 7] {
+/// A T4, an RTX 3090, an H200, an RTX 5090, an RX 6800, an MI300X, an RX 9070 XT, and the H200 through OpenCL.
+fn cards() -> [(&'static str, Card); 8] {
     [
         ("7.5", card(Cuda(75), 32, 40, 64, 4)),
         ("8.6", card(Cuda(86), 32, 82, 99, 6)),
         ("9.0", card(Cuda(90), 32, 132, 227, 60)),
         ("12.0", card(Cuda(120), 32, 170, 99, 96)),
+        ("gfx1030", card(Amd(0x1030), 32, 30, 64, 4)),
         ("gfx942", card(Amd(0x942), 64, 304, 64, 4)),
         ("gfx1201", card(Amd(0x1201), 32, 32, 64, 8)),
         ("opencl", card(OpenCl, 32, 132, 48, 4)),

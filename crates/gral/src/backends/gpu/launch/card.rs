@@ -38,6 +38,17 @@ impl Limits {
     }
 
     #[inline]
+    pub fn is_amd(&self) -> bool {
+        matches!(self.architecture, Architecture::Amd(_))
+    }
+
+    /// The threads of as many of its warps as `threads` make warps of 32.
+    #[inline]
+    pub fn in_own_warps(&self, threads: usize) -> u32 {
+        threads as u32 / 32 * self.warp
+    }
+
+    #[inline]
     pub fn is_opencl(&self) -> bool {
         self.architecture == Architecture::OpenCl
     }

@@ -89,18 +89,26 @@ fn on_tensor_cores(op: &AttentionBackwardOp, card: &Card) -> Option<BackwardRout
         129..=256 => (256, BACKWARD_LINES_256, BACKWARD_BLOCK_256, [DQ_256, DKV_256], None),
         _ => return None,
     };
+    // As `SWEEP` of backward_mma.h.
+    let (lines, block) = match width {
+        _ if !card.is_amd() => (lines, block),
+        64 => (PREFILL_ROWS, 32),
+        128 => (PREFILL_ROWS, 16),
+        _ => return None,
+    };
     let runs = |kernels: [gral_kernels::Product<_, _>; 2]| {
         let [queries, keys] = kernels.map(|kernel| card.runs(kernel.get(Field::of(op.q.dtype))));
         Some([queries?, keys?])
     };
     let (body, group, shared_bytes, lines) = match hopper.and_then(runs) {
-        Some(kernels) => (Body::Hopper(kernels), HOPPER_GROUP, BACKWARD_HOPPER_SHARED_BYTES, HOPPER_ROWS),
-        None => (Body::Mma(runs(plain)?), PREFILL_GROUP, 4 * width * (lines + 2 * block), lines),
+        Some(kernels) => (Body::Hopper(kernels), HOPPER_GROUP as u32, BACKWARD_HOPPER_SHARED_BYTES, HOPPER_ROWS),
+        None => (Body::Mma(runs(plain)?), card.in_own_warps(PREFILL_GROUP), 4 * width * (lines + 2 * block), lines),
     };
-    let route = BackwardRoute { body, group: group as u32, shared_bytes, lines, slab: BACKWARD_SLAB };
+    let route = BackwardRoute { body, group, shared_bytes, lines, slab: BACKWARD_SLAB };
     [false, true]
         .into_iter()
-        .all(|owns_keys| is_small(route.sweep(op, owns_keys, card).tasks as usize))
+        .map(|owns_keys| route.sweep(op, owns_keys, card).tasks as usize)
+        .all(|tasks| is_small(tasks) && tasks <= card.max_groups[0] as usize)
         .then_some(route)
 }
 

@@ -195,7 +195,8 @@ impl Sizes<'_> {
         // A multiprocessor holds about as many warps in groups of any size. Large groups need the fewest parts.
         let units = self.tiles(DECODE_ROWS, rows) * self.kv_heads * self.v_dim.div_ceil(slab);
         let wanted = units.div_ceil(self.card.multiprocessors as usize).min(4);
-        let sharers = (1..=wanted).rfind(|&sharers| fit(sharers, 2))?;
+        // AMD's cards have room for only one warp's share of latent attention's keys.
+        let sharers = (1..=wanted).rfind(|&sharers| fit(sharers, 2)).or(self.card.is_amd().then_some(1))?;
         // Half the warps keep enough bytes in flight, and more only lengthen the memory's queues. A lone group with narrow
         // slabs keeps all, since it would leave room for a second to land on its multiprocessor.
         let (kernels, all_warps) = match (slab, sharers) {
@@ -205,6 +206,8 @@ impl Sizes<'_> {
             _ => (decode::DECODE_128, DECODE_WARPS / 2),
         };
         let kernel = self.card.runs(kernels.get(Field::of(self.op.k.dtype)))?;
+        // The kernels bound their groups in warps of 32.
+        let all_warps = all_warps * 32 / self.card.warp as usize;
         let warps = (1..=all_warps.div_ceil(sharers)).rfind(|&warps| fit(sharers, warps))?;
         let resident = sharers * self.card.multiprocessors as usize;
         let tiling = Tiling { rows: DECODE_ROWS, slab, resident, part_keys: 256, most_parts: 64 };
@@ -250,10 +253,15 @@ impl Sizes<'_> {
             let bytes = if is_wide { HOPPER_WIDE_SHARED_BYTES } else { HOPPER_SHARED_BYTES };
             return Some(self.pass(Body::Hopper(kernel), tiling(HOPPER_ROWS, 1), rows, HOPPER_GROUP as u32, bytes));
         }
-        let (kernel, tile_rows) =
-            (self.card.runs(plain.get(Field::of(k.dtype)))?, if is_wide { PREFILL_ROWS } else { 2 * PREFILL_ROWS });
-        let shared_bytes = 2 * width * (tile_rows + 2 * PREFILL_KEYS);
-        Some(self.pass(Body::Prefill(kernel), tiling(tile_rows, 2), rows, PREFILL_GROUP as u32, shared_bytes))
+        let kernel = self.card.runs(plain.get(Field::of(k.dtype)))?;
+        // As `stack_for` and `keys_for` of prefill.h.
+        let (is_stacked, keys) = match self.card.is_amd() {
+            true => (width <= 2 * self.card.warp as usize, PREFILL_KEYS * 64 / width),
+            false => (!is_wide, PREFILL_KEYS),
+        };
+        let tile_rows = if is_stacked { 2 * PREFILL_ROWS } else { PREFILL_ROWS };
+        let (group, shared_bytes) = (self.card.in_own_warps(PREFILL_GROUP), 2 * width * (tile_rows + 2 * keys));
+        Some(self.pass(Body::Prefill(kernel), tiling(tile_rows, 2), rows, group, shared_bytes))
     }
 
     /// The sequences with up to `boundary` rows go to `few`, and the others to `many`.

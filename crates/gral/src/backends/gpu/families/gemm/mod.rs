@@ -79,9 +79,10 @@ pub(crate) fn goes_before_libraries(card: &Card, op: &GemmOp) -> bool {
         && (if copies() { m.min(n).min(k) } else { n }) >= LEAST_ODD_SIDE
 }
 
-/// Whether one of gral's tensor-core kernels would run `op`, epilogue and all.
+/// Whether one of gral's tensor-core kernels would run `op`, epilogue and all, about as fast as a library.
+/// On AMD's cards nobody has timed them.
 pub(crate) fn has_tensor_cores_for(card: &Card, op: &GemmOp) -> bool {
-    TensorCores::choose(card, op).is_some()
+    !card.is_amd() && TensorCores::choose(card, op).is_some()
 }
 
 pub(crate) enum ProductRoute {

@@ -1,4 +1,4 @@
-//! Products of 16-bit floats or FP8 on NVIDIA's tensor cores. `gemm/tiles.h` explains the terms.
+//! Products of 16-bit floats or FP8 on tensor cores. `gemm/tiles.h` explains the terms.
 
 use gral_kernels::families::gemm::*;
 use gral_kernels::{Entry, Kernel};
@@ -33,7 +33,8 @@ impl TensorCores {
         let ([outer, inner, m, n], [k], dtype) = (op.c.dims(), op.a.dims(), Field::of(op.a.dtype));
         let mma = card.runs(mma::GEMM_MMA.get(dtype))?;
         let tiles = outer * inner * m.div_ceil(TILE_ROWS) * n.div_ceil(MMA_COLUMNS);
-        if (m * n).saturating_mul(k) < LEAST_WORK || m.max(n).max(k).max(tiles) > LONGEST {
+        let is_too_large = m.max(n).max(k).max(tiles) > LONGEST || tiles > card.max_groups[0] as usize;
+        if (m * n).saturating_mul(k) < LEAST_WORK || is_too_large {
             return None;
         }
         let wide = card.runs(wgmma::GEMM_WGMMA.get(dtype)).filter(|_| n > MMA_COLUMNS);
@@ -115,10 +116,12 @@ fn factor(matrices: &Tensor) -> Factor {
 }
 
 unsafe fn launch_mma(queue: &Queue<'_>, kernel: Kernel<GemmMmaArgs>, op: TiledGemm) -> Result<()> {
-    // An A100 has room for two groups only with two stages each.
-    let stages = if queue.card.max_shared_bytes / MMA_STAGE_BYTES == 5 { 2 } else { 3 };
-    let launch =
-        Launch { shared_bytes: stages * MMA_STAGE_BYTES as u32, ..Launch::new([op.tasks, 1, 1], MMA_GROUP as u32) };
+    // An A100 has room for two groups only with two stages each, and AMD's cards for one.
+    let stages = if queue.card.max_shared_bytes / MMA_STAGE_BYTES == 5 || queue.card.is_amd() { 2 } else { 3 };
+    let launch = Launch {
+        shared_bytes: stages * MMA_STAGE_BYTES as u32,
+        ..Launch::new([op.tasks, 1, 1], queue.card.in_own_warps(MMA_GROUP))
+    };
     // SAFETY: passed on to the caller.
     unsafe { queue.launch(kernel, &launch, &GemmMmaArgs { op, stages }) }
 }

@@ -121,7 +121,10 @@ impl Tiling {
         let stage = Launch::new([places.div_ceil(group / passes.stage_team), 1, 1], group);
         let bands = self.passes.div_ceil(BAND);
         let groups = [self.passes.div_ceil(bands) * self.splits, self.blocks, bands].map(|count| count as u32);
-        let product = Launch { shared_bytes: self.shared_bytes as u32, ..Launch::new(groups, 32 * self.warps as u32) };
+        let product = Launch {
+            shared_bytes: self.shared_bytes as u32,
+            ..Launch::new(groups, queue.card.warp * self.warps as u32)
+        };
         let blocks = args.layout.rows.div_ceil(2 * BLOCK_PAIRS as u64) as u32;
         let teams = passes.height / if args.swiglu == 0 { 8 } else { 16 };
         let ending = Launch::new([teams, blocks, passes.count], BLOCK_TEAM as u32);
@@ -176,8 +179,10 @@ impl Work {
         let group_rows = 2 * MMA_TILE * tiles;
         let blocks = rows.div_ceil(group_rows);
         // A warp's start and end cost as much as a few steps, so there are only as many as it takes to fill the device.
+        // The limits count warps of 32.
+        let [resident_warps, most_warps] = [resident_warps, THIN_MOST_WARPS].map(|it| it * 32 / card.warp as usize);
         let warps = resident_warps / (blocks * passes).div_ceil(card.multiprocessors as usize);
-        let warps = warps.clamp(FEWEST_WARPS, THIN_MOST_WARPS).min(cols.div_ceil(STEP_COLUMNS));
+        let warps = warps.clamp(FEWEST_WARPS, most_warps).min(cols.div_ceil(STEP_COLUMNS));
         tiling(kernels.get(format)?, blocks, warps, warps * self.sums_bytes(group_rows))
     }
 

@@ -151,13 +151,15 @@ fn the_libraries_accept_every_call() -> Outcome {
 /// A prebuilt file is named by a hash of its source and options, and here the adapter has no compiler to fall back on.
 fn the_compiler_builds_what_the_adapter_asks_for() -> Outcome {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("kernels");
-    let mut xtask = Command::new(env!("CARGO"));
-    let built = xtask.args(["xtask", "build-kernels", "--backend=hip", "copy_", "--out"]).arg(&folder).output()?;
-    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+    for family in ["pooling_", "copy_"] {
+        let mut xtask = Command::new(env!("CARGO"));
+        let built = xtask.args(["xtask", "build-kernels", "--backend=hip", family, "--out"]).arg(&folder).output()?;
+        assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+    }
     for architecture in ["gfx90a", "gfx942", "gfx1100", "gfx1201"] {
         let mut command = on_stand_in()?;
         command.env("GRAL_KERNEL_DIR", &folder).env("GRAL_LIBHIPRTC", "none").env("GRAL_STANDIN_ARCH", architecture);
-        check(&mut command, "--device rocm --filter copy --every 8")?.assert_only_numbers_are_wrong(5);
+        check(&mut command, "--device rocm --filter pool_forward")?.assert_only_numbers_are_wrong(40);
     }
     Ok(())
 }

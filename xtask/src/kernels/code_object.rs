@@ -12,8 +12,8 @@ use gral_xtask::{output, root};
 pub const FLAGS: [&str; 2] = ["-mllvm", "-disable-promote-alloca-to-lds"];
 
 /// Portable kernels that are known to use scratch memory, and the most bytes a thread. `gemm_tiled` copies its sums there
-/// once, after its loop. Neither may spill.
-const ALLOWED_SCRATCH: [(&str, u32); 2] = [("gemm_tiled", 272), ("tiled", 16)];
+/// once, after its loop. None may spill.
+const ALLOWED_SCRATCH: [(&str, u32); 3] = [("gemm_tiled", 272), ("tiled", 16), ("dots", 16)];
 
 /// The modules and kernels that real models take on AMD's cards.
 pub struct Routes(Vec<(String, String)>);

@@ -1,22 +1,14 @@
 // A matrix times more than a few tokens, on Hopper's tensor cores.
 //
-// A warp group takes 32 pairs of rows, which it decodes into the left side of its products. The tokens are the right
-// side, and pass through a ring of shared memory a slab at a time. A multiprocessor has four warp groups, so that some
-// decode or wait for weights while others multiply. Where there are too few tiles to fill the device, the groups of a
-// cluster split a tile's columns.
+// A warp group takes a block of 32 pairs of rows, which it decodes into the left side of its products. The tokens are the
+// right side, and pass through a ring of shared memory. While some warp groups decode or wait for weights, others
+// multiply. Memory bounds it up to about 32 tokens, and tensor cores from 128 on. Where there are too few tiles to fill
+// the device, several groups split a tile's columns, and a third launch adds their sums.
+//
+// Prefetching weights into the L2 cache measures slower, and so does adding the splits within a cluster.
 
 #include "mma/sm90a_narrow.h"
 #include "mma_ending.h"
-
-#ifndef OVERLAP
-#define OVERLAP 0
-#endif
-#ifndef WIDE_LOAD
-#define WIDE_LOAD 1
-#endif
-#ifndef ROOMY_AT_ONCE
-#define ROOMY_AT_ONCE 2
-#endif
 
 struct GroupState {
     u64 full[HOPPER_SLOTS];
@@ -58,13 +50,10 @@ struct TokenRing {
     }
 
     // The last warp group to leave a slot fills it again, so none waits for another.
-    __device__ void leave(u32 slot) {
+    __device__ void leave() {
         const u32 last = gral_group_size() / WARP_GROUP - 1;
         if (left > 0 && gral_thread() % WARP_GROUP == 0 && atomicInc(state.leavers + slot, last) == last) request(next, slot);
         next += load_bytes, left--;
-    }
-
-    __device__ void move_on() {
         if (++slot == slots) slot = 0, parity ^= 1;
     }
 };
@@ -80,14 +69,15 @@ struct Steps {
     u32 first, end;
 };
 
-// Puts the sums in `block`, once all the group's products are done.
+// Puts the sums in shared memory, once all the group's products are done. IS_ROOMY says that a thread has twice the
+// registers.
 template <u32 WIDTH, bool IS_ROOMY>
 GRAL_FN void multiply_tile(const Matmul& args, const Passes& passes, const Pass& pass, GroupState& state, u8* shared,
                            Steps steps, step_in_flight<1>& ahead) {
-    constexpr u32 STEP_PANELS = 2 * GROUPS, LOAD_PANELS = WIDTH <= 64 ? STEP_PANELS : WIDTH <= 128 ? 2 : WIDE_LOAD;
-    constexpr u32 AT_ONCE = IS_ROOMY && !PLAIN ? GRAL_MIN(LOAD_PANELS, ROOMY_AT_ONCE) : 1;
-    constexpr bool OVERLAPS = IS_ROOMY && OVERLAP && !PLAIN;
-    constexpr bool ROLLS = !IS_ROOMY && WIDTH > 64 || PLAIN && (!IS_ROOMY || WIDTH > 128);
+    constexpr u32 STEP_PANELS = 2 * GROUPS, LOAD_PANELS = WIDTH <= HOPPER_LOW ? STEP_PANELS : 2;
+    constexpr u32 AT_ONCE = IS_ROOMY && !PLAIN ? 2 : 1;
+    // With no registers for a whole step ahead, each half takes the place of the one just used.
+    constexpr bool ROLLS = IS_ROOMY ? PLAIN && WIDTH > 128 : PLAIN || WIDTH > 64;
     const u32 panel_bytes = panel_tokens(pass.count) * PANEL_BYTES;
     const u8* staged = staged_from(args, passes, pass.first) + (u64)steps.first * STEP_PANELS * panel_bytes;
     TokenRing ring = {state, shared, staged, passes.slots, LOAD_PANELS * PANEL_BYTES * WIDTH,
@@ -98,11 +88,9 @@ GRAL_FN void multiply_tile(const Matmul& args, const Passes& passes, const Pass&
     }
 
     Fragment sums[WIDTH / 8] = {};
-    u32 before = 0;
     GRAL_NO_UNROLL for (u32 step = steps.first; step < steps.end; step++) {
         const step_in_flight<1> held = ahead;
         const bool more = step + 1 < steps.end;
-        // Wide sums leave no registers for a whole step ahead, so each half takes the place of the one just used.
         if (!ROLLS && more) ahead.fetch(args.layout, step + 1);
         auto refetch = [&](u32 done) {
             if (ROLLS && more && done == GROUPS) ahead.fetch<FIRST_HALF>(args.layout, step + 1);
@@ -120,18 +108,12 @@ GRAL_FN void multiply_tile(const Matmul& args, const Passes& passes, const Pass&
                 multiply_by_rows<MMA_TYPE>(sums, weights[i], load + (panel % LOAD_PANELS + i / 4) * (panel_bytes / 16) + i % 4 * 2);
             }
             commit_products();
-            if (OVERLAPS) await_products<1>();
-            if (OVERLAPS && panel % LOAD_PANELS == 0 && (panel || step > steps.first)) ring.leave(before);
-            if (!OVERLAPS) await_products<0>();
+            await_products<0>();
             // Plain weights are the left side as they were loaded, so their registers are free only now.
             if (PLAIN) refetch(panel + AT_ONCE);
-            if ((panel + AT_ONCE) % LOAD_PANELS) continue;
-            if (!OVERLAPS) ring.leave(ring.slot);
-            before = ring.slot;
-            ring.move_on();
+            if ((panel + AT_ONCE) % LOAD_PANELS == 0) ring.leave();
         }
     }
-    await_products<0>();
     pin(sums);
     const u32 pair = gral_thread() % WARP_GROUP / 32 * 8;
     gral_barrier();
@@ -186,10 +168,11 @@ template <bool IS_ROOMY> GRAL_FN void hopper(const Matmul& args, const Passes& p
     }
 }
 
+// The first also runs with two or three warp groups.
 GRAL_KERNEL_RESIDENT(four_blocks, 4 * WARP_GROUP, 1)(const Matmul args, const Passes passes) { hopper<false>(args, passes); }
 GRAL_KERNEL_RESIDENT(two_blocks, 2 * WARP_GROUP, 1)(const Matmul args, const Passes passes) { hopper<true>(args, passes); }
 
-// The grid is the tokens' teams, the blocks, and the passes.
+// The grid is the teams that share out a pass's tokens, the blocks, and the passes.
 GRAL_KERNEL(sum_splits, BLOCK_TEAM)(const Matmul args, const Passes passes) {
     GRAL_START();
     const Pass pass = pass_of(args, passes, gral_group_z());

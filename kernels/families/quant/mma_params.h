@@ -3,7 +3,9 @@
 #include "grouping_params.h"
 
 // Its tokens are staged in `count` passes, each with room for `height` of them. For experts a pass is one of `tiles`.
-// Each tile of the result is summed by `splits` groups, which have `slots` slabs of tokens in flight.
+// Each tile of the result is summed by `splits` groups, which have `slots` loads of tokens in flight and
+// leave their sums in `partials`. `has_whole_quads` says that 4 results at a time can be read and written, and
+// `stage_team` is the threads that stage a token.
 typedef struct {
     u8* staged;
     float *factors, *partials;
@@ -44,9 +46,8 @@ typedef struct {
 #define WIDE_SLOTS 4
 #define WIDE_WARPS 4
 
-// Of Hopper's kernel: a multiprocessor's warp groups, the most slabs in flight, and the alignment of their swizzle.
-#define HOPPER_WARP_GROUPS 4
-#define HOPPER_SLOTS 8
+// Of Hopper's kernels: the most loads of tokens in flight, the alignment of their swizzle, and the most tokens in a pass.
+#define HOPPER_SLOTS 3
 #define HOPPER_ALIGNMENT 1024
 #define HOPPER_HEIGHT 256
 // Up to so many tokens a slot holds a step of them, and else a slab.

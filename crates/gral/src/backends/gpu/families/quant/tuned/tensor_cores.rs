@@ -16,12 +16,13 @@ const FEWEST_WARPS: usize = 4;
 const BAND: usize = 16;
 /// The most tokens in a pass of Hopper's kernel are one of these.
 const HOPPER_HEIGHTS: [usize; 7] = [16, 32, 64, 96, 128, 192, 256];
-const WARP_GROUP_ROWS: usize = 64;
-const BLOCK_BYTES: usize = (2 * BLOCK_PAIRS + SUMS_PADDING) * size_of::<f32>();
+const FOUR_BLOCKS_HEIGHT: usize = 128;
+const BLOCK_ROWS: usize = 2 * BLOCK_PAIRS;
+const BLOCK_BYTES: usize = (BLOCK_ROWS + SUMS_PADDING) * size_of::<f32>();
 const WIDE_HEIGHT: usize = MMA_TILE * WIDE_TOKEN_TILES;
 const WIDE_ROWS: usize = 2 * MMA_TILE * WIDE_TILES * WIDE_WARPS;
 
-/// The two launches of a product.
+/// The launches of a product.
 pub(crate) struct Tiling {
     stage: Kernel<StageArgs>,
     pub product: Kernel<StageArgs>,
@@ -47,22 +48,19 @@ struct Work {
     passes: usize,
 }
 
-fn knob(place: usize) -> Option<usize> {
-    std::env::var("GRAL_Q").ok()?.split(',').nth(place)?.parse().ok().filter(|&it| it > 0)
-}
-
 impl Tiling {
     pub fn of_tokens(weights: &Weights, tokens: usize, card: &Card) -> Option<Self> {
         let (format, Weights { rows, cols, .. }) = (kernel_format(weights.format), *weights);
         let work = |height| Work { format, rows, cols, height, passes: tokens.div_ceil(height) };
-        let on_hopper = HOPPER_HEIGHTS.into_iter().filter(|&height| height == 16 || height / 2 < tokens);
-        let on_hopper = on_hopper.filter(|&height| knob(4).is_none_or(|it| it == height));
-        let tiling = Work::fastest_on_hopper(on_hopper.map(work), card).filter(|_| knob(0) != Some(9)).or_else(|| {
-            // The thin kernels are faster where sharing out the columns keeps more of the device busy.
+        let heights = HOPPER_HEIGHTS.into_iter().filter(|&height| height == HOPPER_HEIGHTS[0] || height / 2 < tokens);
+        // The thin kernels share out the columns with no further launch.
+        let on_hopper = Work::fastest_on_hopper(heights.map(work), 2, card)
+            .filter(|tiling| tiling.splits == 1 || tokens > MMA_TILE * THIN_16_TOKEN_TILES);
+        let tiling = on_hopper.or_else(|| {
             let groups = tokens.div_ceil(WIDE_HEIGHT) * rows.div_ceil(WIDE_ROWS);
             let fills = 3 * groups >= 2 * card.multiprocessors as usize || cols <= 3 * STEP_COLUMNS;
-            work(tokens.next_power_of_two().clamp(MMA_TILE, if fills { WIDE_HEIGHT } else { WIDE_HEIGHT / 2 }))
-                .on_mma(card)
+            let most = if fills { WIDE_HEIGHT } else { WIDE_HEIGHT / 2 };
+            work(tokens.next_power_of_two().clamp(MMA_TILE, most)).on_mma(card)
         });
         tiling.filter(|tiling| tiling.fits(card))
     }
@@ -72,9 +70,8 @@ impl Tiling {
         let work = |height| Work { format, rows, cols, height, passes: Grouping::most_tiles(op, height) };
         // Most experts' choices then fit one pass.
         let ample = (2 * op.experts.len()).div_ceil(op.count).next_power_of_two();
-        let height = knob(4).unwrap_or(ample.clamp(16, 128));
-        let tiling = Work::fastest_on_hopper([work(height)], card).filter(|_| knob(0).map_or(ample > 8, |it| it != 9));
-        tiling.or_else(|| work(ample.clamp(MMA_TILE, WIDE_HEIGHT)).on_mma(card)).filter(|tiling| tiling.fits(card))
+        let on_hopper = Work::fastest_on_hopper((ample > MMA_TILE).then(|| work(ample.min(FOUR_BLOCKS_HEIGHT))), 3, card);
+        on_hopper.or_else(|| work(ample.clamp(MMA_TILE, WIDE_HEIGHT)).on_mma(card)).filter(|tiling| tiling.fits(card))
     }
 
     fn fits(&self, card: &Card) -> bool {
@@ -100,7 +97,7 @@ impl Tiling {
             1..32 => GROUP as usize,
             _ => 32,
         };
-        let stage_team = knob(5).unwrap_or(stage_team).min(cols.div_ceil(8).next_power_of_two()).max(32);
+        let stage_team = stage_team.min(cols.div_ceil(8).next_power_of_two()).max(32);
         Ok(params! { Passes {
             staged: queue.call.scratch(2 * places * cols.next_multiple_of(STEP_COLUMNS))?,
             factors: queue.call.scratch(places * size_of::<f32>())?, partials: partials.transpose()?,
@@ -125,7 +122,7 @@ impl Tiling {
             shared_bytes: self.shared_bytes as u32,
             ..Launch::new(groups, queue.card.warp * self.warps as u32)
         };
-        let blocks = args.layout.rows.div_ceil(2 * BLOCK_PAIRS as u64) as u32;
+        let blocks = args.layout.rows.div_ceil(BLOCK_ROWS as u64) as u32;
         let teams = passes.height / if args.swiglu == 0 { 8 } else { 16 };
         let ending = Launch::new([teams, blocks, passes.count], BLOCK_TEAM as u32);
         let args = StageArgs { args, passes };
@@ -186,42 +183,42 @@ impl Work {
         tiling(kernels.get(format)?, blocks, warps, warps * self.sums_bytes(group_rows))
     }
 
-    fn fastest_on_hopper(works: impl IntoIterator<Item = Self>, card: &Card) -> Option<Tiling> {
-        let shapes = works.into_iter().flat_map(|work| {
-            let most = if work.height > 128 { 2 } else { 4 };
-            (2..=most).filter(|&it| knob(0).is_none_or(|own| own == it)).map(move |warp_groups| {
-                let tiles = work.rows.div_ceil(warp_groups * WARP_GROUP_ROWS) * work.passes;
+    /// Each group has from `fewest` to four blocks of rows, with a warp group each.
+    fn fastest_on_hopper(works: impl IntoIterator<Item = Self>, fewest: usize, card: &Card) -> Option<Tiling> {
+        let mut works = works.into_iter().peekable();
+        let stage = card.runs(hopper::STAGE.get(works.peek()?.format))?;
+        let shapes = works.flat_map(|work| {
+            (fewest..=if work.height > FOUR_BLOCKS_HEIGHT { 2 } else { 4 }).flat_map(move |warp_groups| {
+                let tiles = work.rows.div_ceil(warp_groups * BLOCK_ROWS) * work.passes;
                 let most = (card.multiprocessors as usize / tiles).min(work.cols / STEP_COLUMNS).clamp(1, MOST_SPLITS);
-                let splits = (1..=most).min_by_key(|&splits| work.nanos(warp_groups, splits, card));
-                (work, warp_groups, knob(1).or(splits).unwrap_or(1))
+                (1..=most).map(move |splits| (work, warp_groups, splits))
             })
         });
-        let (work, warp_groups, splits) =
-            shapes.min_by_key(|&(work, groups, splits)| work.nanos(groups, splits, card))?;
-        work.on_hopper(warp_groups, splits, card)
-    }
-
-    /// About how long Hopper's kernel takes. The terms are fitted to Q4_K on an H100.
-    fn nanos(&self, warp_groups: usize, splits: usize, card: &Card) -> usize {
-        let groups = self.rows.div_ceil(warp_groups * WARP_GROUP_ROWS) * self.passes * splits;
-        let step = 450 + warp_groups * (30 + 5 * self.height.max(32));
-        let tile = self.cols.div_ceil(STEP_COLUMNS).div_ceil(splits) * step + 1000 + 4 * warp_groups * self.height;
-        let sum = if splits > 1 { 2000 + splits * self.rows * self.passes * self.height / 600 } else { 0 };
-        groups.div_ceil(card.multiprocessors as usize) * tile + sum
-    }
-
-    fn on_hopper(self, warp_groups: usize, splits: usize, card: &Card) -> Option<Tiling> {
-        let Self { format, rows, height, passes, .. } = self;
-        let is_roomy = height > 128 || knob(6).is_some();
-        let product = if is_roomy { hopper::TWO_BLOCKS } else { hopper::FOUR_BLOCKS }.get(format)?;
-        let stage = card.runs(hopper::STAGE.get(format))?;
-        let blocks = rows.div_ceil(warp_groups * WARP_GROUP_ROWS);
+        let (work, warp_groups, splits) = shapes.min_by_key(|&(work, groups, splits)| work.nanos(groups, splits, card))?;
+        let Self { format, rows, height, passes, .. } = work;
+        let product = if work.is_roomy(warp_groups) { hopper::TWO_BLOCKS } else { hopper::FOUR_BLOCKS }.get(format)?;
         let sum_splits = hopper::SUM_SPLITS.get(format).filter(|_| splits > 1);
-        let slot_bytes = (4 * height).min(256) * knob(6).unwrap_or(1) * PANEL_BYTES;
-        let slots = knob(2).unwrap_or(if height > 128 { 4 } else { 3 });
-        let apart = if knob(3).is_none() { Self::bytes_apart(blocks * passes * splits, card) } else { 0 };
+        let blocks = rows.div_ceil(warp_groups * BLOCK_ROWS);
+        // A third tall slot measures slower, as it takes the L1 cache that the weights pass through.
+        let slots = if height > FOUR_BLOCKS_HEIGHT { 2 } else { HOPPER_SLOTS };
+        let slot_bytes = (4 * height.min(HOPPER_LOW)).max(2 * height) * PANEL_BYTES;
         let bytes = (slots * slot_bytes).max(warp_groups * height * BLOCK_BYTES) + HOPPER_ALIGNMENT;
-        let (warps, shared_bytes) = (4 * warp_groups, bytes.max(apart));
+        let (warps, shared_bytes) = (4 * warp_groups, bytes.max(Self::bytes_apart(blocks * passes * splits, card)));
         Some(Tiling { stage, product, sum_splits, height, passes, blocks, splits, slots, warps, shared_bytes })
+    }
+
+    /// Whether it takes the kernel whose threads have twice the registers.
+    fn is_roomy(&self, warp_groups: usize) -> bool {
+        warp_groups == 2 && [64, 128, 192, 256].contains(&self.height)
+    }
+
+    /// About how long Hopper's kernels take. The terms are fitted to Q4_K on an H100, for the products of Llama 3 8B.
+    fn nanos(&self, warp_groups: usize, splits: usize, card: &Card) -> usize {
+        let groups = self.rows.div_ceil(warp_groups * BLOCK_ROWS) * self.passes * splits;
+        let each = if self.is_roomy(warp_groups) { 10 + 4 * self.height } else { 30 + 5 * self.height.max(32) };
+        let steps = self.cols.div_ceil(STEP_COLUMNS).div_ceil(splits);
+        let tile = steps * (450 + warp_groups * each) + 1000 + 4 * warp_groups * self.height;
+        let sum = if splits > 1 { 2000 + splits * self.rows * self.passes * self.height / 600 } else { 0 };
+        groups.div_ceil(card.multiprocessors as usize).saturating_mul(tile) + sum
     }
 }

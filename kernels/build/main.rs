@@ -15,6 +15,7 @@ mod target;
 mod header;
 mod ptx;
 mod rust;
+mod stored;
 mod types;
 mod variants;
 

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use miniz_oxide::deflate::compress_to_vec_zlib;
 
-use crate::Result;
 use crate::binary::ptx_heading;
 use crate::variants::Family;
+use crate::{Result, stored};
 
 /// Cargo does not optimize build scripts, and the best level would take ten times as long to save a fifth.
 const LEVEL: u8 = 1;
@@ -19,8 +19,10 @@ pub fn embed(families: &[Family], out: &Path) -> Result<()> {
     for variant in families.iter().flat_map(|family| &family.variants) {
         for (module, target) in variant.modules.iter().flat_map(|it| variant.targets.iter().map(move |on| (it, on))) {
             let Some(name) = target.ptx_file_name(&module.name) else { continue };
-            let (source, packed) = (Path::new("ptx").join(&name), out.join(&name));
-            let Ok(text) = fs::read_to_string(&source) else { continue };
+            let first =
+                variant.targets.iter().find_map(|target| target.ptx_file_name(&module.name)).unwrap_or_default();
+            let (folder, packed) = (Path::new("ptx"), out.join(&name));
+            let Some(text) = stored::read(&folder.join(&name), &folder.join(first)) else { continue };
             if !text.starts_with(&ptx_heading(module.interface)) {
                 return Err(format!("{name} was built for other parameters: run `cargo xtask build-kernels`").into());
             }

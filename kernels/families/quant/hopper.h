@@ -52,14 +52,17 @@ struct TokenRing {
     // The last warp group to leave a slot fills it again, so none waits for another.
     __device__ void leave() {
         const u32 last = gral_group_size() / WARP_GROUP - 1;
-        if (left > 0 && gral_thread() % WARP_GROUP == 0 && atomicInc(state.leavers + slot, last) == last) request(next, slot);
+        if (left > 0 && gral_thread() % WARP_GROUP == 0 && atomicInc(state.leavers + slot, last) == last) {
+            request(next, slot);
+        }
         next += load_bytes, left--;
         if (++slot == slots) slot = 0, parity ^= 1;
     }
 };
 
 GRAL_FN float* partials_of(const Passes& passes, const Pass& pass, u32 block, u32 split) {
-    return passes.partials + (((u64)block * passes.splits + split) * passes.count * passes.height + pass.first) * SUMS_STRIDE;
+    return passes.partials + (((u64)block * passes.splits + split) * passes.count * passes.height + pass.first) *
+            SUMS_STRIDE;
 }
 
 GRAL_FN u32 own_block() { return gral_group_y() * (gral_group_size() / WARP_GROUP) + gral_thread() / WARP_GROUP; }
@@ -99,13 +102,14 @@ GRAL_FN void multiply_tile(const Matmul& args, const Passes& passes, const Pass&
         u64 load;
         GRAL_UNROLL for (u32 panel = 0; panel < STEP_PANELS; panel += AT_ONCE) {
             u32 weights[4 * AT_ONCE][4];
-            GRAL_UNROLL for (u32 i = 0; i < 4 * AT_ONCE; i++) held.decode(panel / 2 + i / 8, 0, (4 * panel + i) % 8, weights[i]);
+            GRAL_UNROLL for (u32 i = 0; i < 4 * AT_ONCE; i++) held.decode(panel / 2, 0, panel % 2 * 4 + i, weights[i]);
             pin(weights);
             if (!PLAIN) refetch(panel + AT_ONCE);
             if (panel % LOAD_PANELS == 0) load = ring.await();
             begin_products();
             GRAL_UNROLL for (u32 i = 0; i < 4 * AT_ONCE; i++) {
-                multiply_by_rows<MMA_TYPE>(sums, weights[i], load + (panel % LOAD_PANELS + i / 4) * (panel_bytes / 16) + i % 4 * 2);
+                multiply_by_rows<MMA_TYPE>(sums, weights[i], load + (panel % LOAD_PANELS + i / 4) *
+                        (panel_bytes / 16) + i % 4 * 2);
             }
             commit_products();
             await_products<0>();
@@ -169,8 +173,12 @@ template <bool IS_ROOMY> GRAL_FN void hopper(const Matmul& args, const Passes& p
 }
 
 // The first also runs with two or three warp groups.
-GRAL_KERNEL_RESIDENT(four_blocks, 4 * WARP_GROUP, 1)(const Matmul args, const Passes passes) { hopper<false>(args, passes); }
-GRAL_KERNEL_RESIDENT(two_blocks, 2 * WARP_GROUP, 1)(const Matmul args, const Passes passes) { hopper<true>(args, passes); }
+GRAL_KERNEL_RESIDENT(four_blocks, 4 * WARP_GROUP, 1)(const Matmul args, const Passes passes) {
+    hopper<false>(args, passes);
+}
+GRAL_KERNEL_RESIDENT(two_blocks, 2 * WARP_GROUP, 1)(const Matmul args, const Passes passes) {
+    hopper<true>(args, passes);
+}
 
 // The grid is the teams that share out a pass's tokens, the blocks, and the passes.
 GRAL_KERNEL(sum_splits, BLOCK_TEAM)(const Matmul args, const Passes passes) {

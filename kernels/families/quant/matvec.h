@@ -23,7 +23,9 @@ template <u32 TOKENS> GRAL_FN void matvec(const Matmul& args) {
     weights_in_flight held;
     const u8* fetched_rows[2];
     auto turn_to = [&](u32 pair) {
-        GRAL_UNROLL for (u32 second = 0; second < 2; second++) fetched_rows[second] = row_of(args, args.weights, pair, second);
+        GRAL_UNROLL for (u32 second = 0; second < 2; second++) {
+            fetched_rows[second] = row_of(args, args.weights, pair, second);
+        }
     };
     auto fetch = [&](u32 first_unit, u32 i) {
         const u32 unit = first_unit + lane;

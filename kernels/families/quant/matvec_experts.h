@@ -79,7 +79,9 @@ GRAL_KERNEL_RESIDENT(matvec_chosen, MATVEC_GROUP, 1)
                 const bool exists = gral_shuffle(own_expert, choice) < count;
                 const float share = gral_shuffle(own_share, choice);
                 float results[2];
-                GRAL_UNROLL for (u32 j = 0; j < 2; j++) results[j] = gral_team_sum(exists ? sums[0][j] : 0.0f, GRAL_WARP, 0);
+                GRAL_UNROLL for (u32 j = 0; j < 2; j++) {
+                    results[j] = gral_team_sum(exists ? sums[0][j] : 0.0f, GRAL_WARP, 0);
+                }
                 if (args.swiglu) results[0] = quant_swiglu(results[0], results[1]);
                 GRAL_UNROLL for (u32 j = 0; j < 2; j++) totals[j] += share * results[j], sums[0][j] = 0.0f;
             }

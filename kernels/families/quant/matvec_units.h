@@ -72,7 +72,8 @@ GRAL_FN void stage_rounded(const staged_tokens& staged, u32 token, u32 octet, bo
 
 // Fills shared memory with one token times the norm's weight, and gives this thread's part of its sum of squares. A team
 // of `width` threads, which are whole warps, does so.
-GRAL_FN float stage_token(const Matmul& args, const staged_tokens& staged, u32 token, const u8* x, u32 member, u32 width) {
+GRAL_FN float stage_token(const Matmul& args, const staged_tokens& staged, u32 token, const u8* x, u32 member,
+        u32 width) {
     u32 octets = (u32)args.layout.cols / 8;
     float squares = 0.0f, next[8];
     quant_load_floats(x, GRAL_MIN(member, octets - 1), args.x_type, next);
@@ -104,13 +105,16 @@ GRAL_FN float stage_token(const Matmul& args, const staged_tokens& staged, u32 t
 // for the rest.
 GRAL_FN i32 dot_of_levels(gral_chunk nibbles, const gral_chunk* inputs) {
     constexpr bool IS_FP4 = SCALES == SCALES_EXPONENTS;
-    constexpr u32 LOWER[2] = {IS_FP4 ? FP4_LEVELS_0 : ~IQ4_LEVELS_0 + 0x01010101u, IS_FP4 ? FP4_LEVELS_1 : ~IQ4_LEVELS_1 + 0x01010101u};
+    constexpr u32 LOWER[2] = {IS_FP4 ? FP4_LEVELS_0 : ~IQ4_LEVELS_0 + 0x01010101u,
+            IS_FP4 ? FP4_LEVELS_1 : ~IQ4_LEVELS_1 + 0x01010101u};
     constexpr u32 UPPER[2] = {IS_FP4 ? FP4_LEVELS_0 : IQ4_LEVELS_2, IS_FP4 ? FP4_LEVELS_1 : IQ4_LEVELS_3};
     i32 dots[2] = {};
     GRAL_UNROLL for (u32 i = 0; i < 16; i++) {
-        const u32 quad = i / 2, is_upper = i % 2, places = (nibbles.words[quad / 2] ^ is_upper * 0x88888888u) >> quad % 2 * 16;
+        const u32 quad = i / 2, is_upper = i % 2,
+                places = (nibbles.words[quad / 2] ^ is_upper * 0x88888888u) >> quad % 2 * 16;
         u32 sizes;
-        asm("prmt.b32 %0, %1, %2, %3;" : "=r"(sizes) : "r"(is_upper ? UPPER[0] : LOWER[0]), "r"(is_upper ? UPPER[1] : LOWER[1]), "r"(places));
+        asm("prmt.b32 %0, %1, %2, %3;" : "=r"(sizes) : "r"(is_upper ? UPPER[0] : LOWER[0]),
+                "r"(is_upper ? UPPER[1] : LOWER[1]), "r"(places));
         dots[is_upper] = gral_dot4(sizes, inputs[quad / 4].words[quad % 4], dots[is_upper]);
     }
     return IS_FP4 ? dots[0] - dots[1] : dots[1] - dots[0];
@@ -131,7 +135,9 @@ GRAL_FN void accumulate(const gral_chunk* numbers, const quant_side* sides, cons
             if constexpr (PLAIN) {
                 float values[8];
                 gral_unpack(numbers[row], PLAIN_TYPE, values);
-                GRAL_UNROLL for (u32 i = 0; i < UNIT; i++) sum += values[i] * gral_bits_float(inputs[i / 4].words[i % 4]);
+                GRAL_UNROLL for (u32 i = 0; i < UNIT; i++) {
+                    sum += values[i] * gral_bits_float(inputs[i / 4].words[i % 4]);
+                }
             } else {
                 i32 dots[2] = {0, 0};
                 GRAL_UNROLL for (u32 quad = 0; quad < UNIT / 4; quad++) {

@@ -65,7 +65,8 @@ GRAL_FN void finish_block(const Matmul& args, const Passes& passes, const Pass& 
     const u32 member = gral_thread() % BLOCK_TEAM, pairs = pairs_of(args);
     if (!passes.has_whole_quads) {
         constexpr u32 AT_ONCE = BLOCK_TEAM / BLOCK_PAIRS;
-        GRAL_NO_UNROLL for (u32 token = rank * AT_ONCE + member / BLOCK_PAIRS; token < pass.count; token += ranks * AT_ONCE) {
+        GRAL_NO_UNROLL for (u32 token = rank * AT_ONCE + member / BLOCK_PAIRS; token < pass.count; token += ranks *
+                AT_ONCE) {
             const u32 own = member % BLOCK_PAIRS;
             finish_pair(args, pass, block * BLOCK_PAIRS + own, token, PARTS > 1 ? passes.splits : 1,
                         [&](u32 i, u32 second) { return part(i)[token * SUMS_STRIDE + second * BLOCK_PAIRS + own]; });
@@ -81,7 +82,8 @@ GRAL_FN void finish_block(const Matmul& args, const Passes& passes, const Pass& 
             GRAL_UNROLL for (u32 i = 0; i < 2; i++) biases[i] = load_quad(args.bias, i ? pair + pairs : row, type);
         });
     }
-    GRAL_NO_UNROLL for (u32 first = rank * at_once + (member >> shift); first < pass.count; first += BATCH * ranks * at_once) {
+    GRAL_NO_UNROLL for (u32 first = rank * at_once + (member >> shift); first < pass.count; first += BATCH * ranks *
+            at_once) {
         u32 tokens[BATCH], rows[BATCH];
         float factors[BATCH];
         Quad results[BATCH] = {};
@@ -101,7 +103,9 @@ GRAL_FN void finish_block(const Matmul& args, const Passes& passes, const Pass& 
             Quad parts[PARTS] = {};
             GRAL_UNROLL for (u32 split = 0; split < PARTS; split++) {
                 const u32 place = tokens[i] * SUMS_STRIDE + column + second * BLOCK_PAIRS;
-                if (split == 0 || split < passes.splits) parts[split] = load_quad((const u8*)part(split), place, GRAL_F32);
+                if (split == 0 || split < passes.splits) {
+                    parts[split] = load_quad((const u8*)part(split), place, GRAL_F32);
+                }
             }
             GRAL_UNROLL for (u32 j = 0; j < 4; j++) {
                 GRAL_UNROLL for (u32 split = 1; split < PARTS; split++) parts[0].values[j] += parts[split].values[j];
@@ -113,7 +117,9 @@ GRAL_FN void finish_block(const Matmul& args, const Passes& passes, const Pass& 
         GRAL_UNROLL for (u32 i = 0; i < BATCH; i++) products[i] = product(i, 0);
         GRAL_UNROLL for (u32 i = 0; args.swiglu && i < BATCH; i++) {
             const Quad ups = product(i, 1);
-            GRAL_UNROLL for (u32 j = 0; j < 4; j++) products[i].values[j] = quant_swiglu(products[i].values[j], ups.values[j]);
+            GRAL_UNROLL for (u32 j = 0; j < 4; j++) {
+                products[i].values[j] = quant_swiglu(products[i].values[j], ups.values[j]);
+            }
         }
         GRAL_UNROLL for (u32 i = 0; i < 4 * BATCH; i++) results[i / 4].values[i % 4] += products[i / 4].values[i % 4];
         // Past the last token a thread repeats its first, and stores the same values again.

@@ -28,7 +28,8 @@ template <u32 TYPE, u32 COUNT> GRAL_FN void multiply_by_rows(Fragment (&c)[COUNT
     if constexpr (8 * COUNT == width) { \
         WGMMA(width, "1", sides ", adds, 1, 1, 0", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)); \
     }
-    static_assert(COUNT == 2 || COUNT % 4 == 0 && COUNT <= 16 || COUNT == 24 || COUNT == 32, "each width has its own instruction");
+    static_assert(COUNT == 2 || COUNT % 4 == 0 && COUNT <= 16 || COUNT == 24 || COUNT == 32,
+            "each width has its own instruction");
     BY_ROWS(16, "{%8, %9, %10, %11}, %12")
     BY_ROWS(32, "{%16, %17, %18, %19}, %20")
     BY_ROWS(64, "{%32, %33, %34, %35}, %36")

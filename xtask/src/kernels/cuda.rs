@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 
 use anyhow::{Context, Result, bail, ensure};
+use diffy::DiffOptions;
 use gral_cuda_sys::nvrtc::{self, nvrtcProgram, nvrtcResult};
 use gral_kernels::binary::{checksum, ptx_heading};
 use gral_kernels::{Dialect, MODULES, Module, Target};
 use gral_xtask::{root, wheels::CUDA_12_NVRTC};
 
-use super::{Options, run_all};
+use super::{Options, run_all, stored};
 
 /// The prelude defines more helpers than any one module calls.
 const UNUSED_IS_FINE: &str = "--diag-suppress=177";
@@ -20,6 +21,8 @@ const UNUSED_IS_FINE: &str = "--diag-suppress=177";
 struct Job {
     module: &'static Module,
     path: PathBuf,
+    /// The PTX for the module's first target.
+    first: PathBuf,
     source: String,
     flags: [String; 3],
 }
@@ -28,7 +31,8 @@ impl Job {
     fn new(module: &'static Module, target: Target, folder: &Path) -> Option<Self> {
         let (suffix, name) = target.cuda_suffix().zip(target.ptx_file_name(module.name))?;
         let flags = [format!("--gpu-architecture=compute_{suffix}"), "--std=c++17".into(), UNUSED_IS_FINE.into()];
-        Some(Self { module, path: folder.join(name), source: module.source(Dialect::Cuda), flags })
+        let first = folder.join(module.targets.iter().find_map(|target| target.ptx_file_name(module.name))?);
+        Some(Self { module, path: folder.join(name), first, source: module.source(Dialect::Cuda), flags })
     }
 
     /// The first line of a file with this code. Its hashes tell a changed source, and an edit by hand.
@@ -39,7 +43,7 @@ impl Job {
     }
 
     fn is_fresh(&self) -> bool {
-        let text = fs::read_to_string(&self.path).unwrap_or_default();
+        let text = stored::read(&self.path, &self.first).unwrap_or_default();
         text.split_once('\n').is_some_and(|(stamp, code)| stamp == self.stamp(code))
     }
 
@@ -52,6 +56,15 @@ impl Job {
         fs::write(&self.path, format!("{}\n{code}", self.stamp(&code)))?;
         eprintln!("built {}", self.name());
         Ok(())
+    }
+
+    /// Keeps the PTX that has just been written either whole or as a patch, whichever is much the smaller.
+    fn store(&self) -> Result<()> {
+        let (first, text) = (fs::read_to_string(&self.first)?, fs::read_to_string(&self.path)?);
+        let patch = DiffOptions::new().set_context_len(0).create_patch(&first, &text).to_string();
+        let patch_path = stored::patch_path(&self.path);
+        fs::write(&patch_path, &patch)?;
+        Ok(fs::remove_file(if self.path != self.first && 2 * patch.len() < text.len() { &self.path } else { &patch_path })?)
     }
 }
 
@@ -84,7 +97,8 @@ pub fn build(options: &Options) -> Result<()> {
     let libraries = CUDA_12_NVRTC.unpack()?.join("nvidia/cuda_nvrtc/lib");
     // SAFETY: no other thread is at work: the pool's are idle between calls of `run_all`.
     unsafe { std::env::set_var("GRAL_LIBNVRTC", libraries) };
-    run_all(&jobs, |job| job.run().with_context(|| job.name()))
+    run_all(&jobs, |job| job.run().with_context(|| job.name()))?;
+    if options.out.is_some() { Ok(()) } else { run_all(&jobs, Job::store) }
 }
 
 /// Deals with the PTX of modules that no family declares.
@@ -95,7 +109,7 @@ fn remove_orphans(folder: &Path, check: bool) -> Result<()> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
-        if name.ends_with(".ptx") && !known.contains(&name) {
+        if !known.contains(&name.replace(".patch", ".ptx")) {
             ensure!(!check, "{name} belongs to no module: run `cargo xtask build-kernels`");
             fs::remove_file(entry.path())?;
         }

@@ -4,6 +4,8 @@ mod code_object;
 mod cuda;
 mod hip;
 mod opencl;
+#[path = "../../../kernels/build/stored.rs"]
+mod stored;
 
 use std::path::PathBuf;
 

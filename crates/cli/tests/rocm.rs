@@ -28,7 +28,7 @@ fn main() -> ExitCode {
     gral_testing::run([
         tests![STAND_IN => the_cases_pass_at_warp_64, the_cases_pass_at_warp_32],
         with_libraries.into_iter().map(|test| test.needs(&STAND_IN)).collect(),
-        tests![STAND_IN => taking_the_warp_for_32_fails, products_are_right_through_rocblas],
+        tests![STAND_IN => the_large_case_files_pass, taking_the_warp_for_32_fails, products_are_right_through_rocblas],
         handles::tests(),
         matrix_cores::tests(),
         overlap::tests(),
@@ -100,6 +100,14 @@ fn the_cases_pass_at_warp_32() -> Outcome {
     harness::disorder(&mut command, "reversed,shuffled,forward");
     command.env_remove("GRAL_STANDIN_UNITS");
     check(&mut command, &format!("--device rocm:1 {NOT_FOR_CLUSTERS}")).map(|checked| checked.assert_all_pass(4000))
+}
+
+fn the_large_case_files_pass() -> Outcome {
+    let mut command = on_stand_in()?;
+    harness::disorder(&mut command, "interleaved");
+    command.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../conformance/tests/cases"));
+    let files = "attention.safetensors gradients.safetensors products.safetensors";
+    check(&mut command, &format!("--device rocm:0 {files}")).map(|checked| checked.assert_all_pass(100))
 }
 
 /// The fault is the classic one: a reduction whose shuffles stop at 32 lanes.

@@ -22,14 +22,11 @@ const FILES: &[&[u8]] = &[
     include_bytes!("../cases/transformer.safetensors"),
     include_bytes!("../cases/layout.safetensors"),
     include_bytes!("../cases/matmul.safetensors"),
-    include_bytes!("../cases/products.safetensors"),
     include_bytes!("../cases/dnn.safetensors"),
     include_bytes!("../cases/everyday.safetensors"),
     include_bytes!("../cases/sampling.safetensors"),
     include_bytes!("../cases/corners.safetensors"),
     include_bytes!("../cases/faults.safetensors"),
-    include_bytes!("../cases/attention.safetensors"),
-    include_bytes!("../cases/gradients.safetensors"),
 ];
 
 /// How many cases a thread may build before the device has taken them.

@@ -64,7 +64,11 @@ impl Job {
         let patch = DiffOptions::new().set_context_len(0).create_patch(&first, &text).to_string();
         let patch_path = stored::patch_path(&self.path);
         fs::write(&patch_path, &patch)?;
-        Ok(fs::remove_file(if self.path != self.first && 2 * patch.len() < text.len() { &self.path } else { &patch_path })?)
+        Ok(fs::remove_file(if self.path != self.first && 2 * patch.len() < text.len() {
+            &self.path
+        } else {
+            &patch_path
+        })?)
     }
 }
 

@@ -279,7 +279,8 @@ impl Spec {
             // Along a stride of 0, all elements are one.
             let strides = self.call.placement.get(*key).map(|placement| &placement.strides);
             let repeats = |axis: usize| strides.is_some_and(|strides| strides[axis] == 0);
-            let own: Vec<_> = (0..shape.len()).map(|axis| if repeats(axis) { shape[axis].min(1) } else { shape[axis] }).collect();
+            let own: Vec<_> =
+                (0..shape.len()).map(|axis| if repeats(axis) { shape[axis].min(1) } else { shape[axis] }).collect();
             let drawn = data.draw(*dtype, &own, &mut rng);
             (key.to_string(), if own == *shape { drawn } else { drawn.broadcast(shape) })
         });

@@ -154,7 +154,9 @@ mod tests {
     #[test]
     fn the_references_agree_with_every_case_file() {
         let mut checked = 0;
-        for case in stored_cases().filter(|case| case.call.error.as_deref() != Some("invalid_argument")) {
+        let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cases")).unwrap();
+        let large = files.flat_map(|file| crate::read_cases(file.unwrap().path()).unwrap());
+        for case in stored_cases().chain(large).filter(|case| case.call.error.as_deref() != Some("invalid_argument")) {
             let answer = solve(&case.call.op, &case.call.params, &case.inputs, &case.outputs, None);
             let answer = answer.unwrap_or_else(|error| panic!("{}: {error}", case.name));
             assert_eq!(answer.out_of_range, case.call.error.is_some(), "{}", case.name);

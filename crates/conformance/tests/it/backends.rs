@@ -1,7 +1,7 @@
 //! Every backend that this machine has passes the built-in suite, and a sample of random cases.
 
 use gral::Device;
-use gral_conformance::{Fuzzer, Status, Suite};
+use gral_conformance::{Fuzzer, Status, Suite, read_cases};
 use gral_testing::{Need, Outcome, Test, tests};
 
 pub static CUDA: Need = Need::new("cuda", || Ok(Device::open("cuda").map(drop)?));
@@ -44,12 +44,24 @@ fn passes_random_cases(id: &str, count: usize) -> Outcome {
     all_pass(&random_sample(count), &Device::open(id)?)
 }
 
+/// The case files that are too large to publish.
+fn large_files() -> Outcome<Suite> {
+    let mut cases = Vec::new();
+    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cases"))? {
+        cases.extend(read_cases(file?.path())?);
+    }
+    assert!(cases.len() > 100, "there are only {} cases", cases.len());
+    Ok(Suite::from_cases(cases))
+}
+
 /// Passes the suite on each tier that the device has, and on the way reaches each of its kernels.
 fn conforms(id: &str, tiers: &[bool]) -> Outcome {
     let (device, suite) = (Device::open(id)?, Suite::builtin());
+    let large = large_files()?;
     for &portable in tiers {
         device.force_portable(portable)?;
         all_pass(&suite, &device)?;
+        all_pass(&large, &device)?;
     }
     // Which of these run depends on the libraries that are installed.
     let is_optional = |kernel: &str| {

@@ -70,7 +70,8 @@ impl Tiling {
         let work = |height| Work { format, rows, cols, height, passes: Grouping::most_tiles(op, height) };
         // Most experts' choices then fit one pass.
         let ample = (2 * op.experts.len()).div_ceil(op.count).next_power_of_two();
-        let on_hopper = Work::fastest_on_hopper((ample > MMA_TILE).then(|| work(ample.min(FOUR_BLOCKS_HEIGHT))), 3, card);
+        let on_hopper =
+            Work::fastest_on_hopper((ample > MMA_TILE).then(|| work(ample.min(FOUR_BLOCKS_HEIGHT))), 3, card);
         on_hopper.or_else(|| work(ample.clamp(MMA_TILE, WIDE_HEIGHT)).on_mma(card)).filter(|tiling| tiling.fits(card))
     }
 
@@ -194,7 +195,8 @@ impl Work {
                 (1..=most).map(move |splits| (work, warp_groups, splits))
             })
         });
-        let (work, warp_groups, splits) = shapes.min_by_key(|&(work, groups, splits)| work.nanos(groups, splits, card))?;
+        let (work, warp_groups, splits) =
+            shapes.min_by_key(|&(work, groups, splits)| work.nanos(groups, splits, card))?;
         let Self { format, rows, height, passes, .. } = work;
         let product = if work.is_roomy(warp_groups) { hopper::TWO_BLOCKS } else { hopper::FOUR_BLOCKS }.get(format)?;
         let sum_splits = hopper::SUM_SPLITS.get(format).filter(|_| splits > 1);

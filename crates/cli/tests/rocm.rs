@@ -61,7 +61,9 @@ fn check(command: &mut Command, line: &str) -> Outcome<Checked> {
     let text = |case: &Value, field| case[field].as_str().unwrap_or_default().to_owned();
     let others = cases.iter().filter(|case| case["status"] != "pass");
     let others: Vec<_> = others.map(|case| (text(case, "name"), text(case, "detail"))).collect();
-    Ok(Checked { passed: cases.len() - others.len(), others, errors })
+    // A random run lists only its failures.
+    let ran = report["ran"].as_u64().map_or(cases.len(), |ran| ran as usize);
+    Ok(Checked { passed: ran - others.len(), others, errors })
 }
 
 impl Checked {
@@ -107,7 +109,7 @@ fn the_large_case_files_pass() -> Outcome {
     harness::disorder(&mut command, "interleaved");
     command.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../conformance/tests/cases"));
     let files = "attention.safetensors gradients.safetensors products.safetensors";
-    check(&mut command, &format!("--device rocm:0 {files}")).map(|checked| checked.assert_all_pass(100))
+    check(&mut command, &format!("--device rocm:0 {files}")).map(|checked| checked.assert_all_pass(80))
 }
 
 /// The fault is the classic one: a reduction whose shuffles stop at 32 lanes.

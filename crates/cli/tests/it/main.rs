@@ -165,12 +165,12 @@ fn the_rows_of_models_run_together_or_by_name() {
     let names = |filter| column(&report(filter)["rows"], "name").join(" ");
     assert_eq!(
         [names("q4_1"), names("gelu"), names("prefill_")],
-        ["q4_1", "gelu", "prefill_4k prefill_32k prefill_chunk prefill_dim256"]
+        ["q4_1", "gelu gelu_backward", "prefill_4k prefill_32k prefill_chunk prefill_dim256"]
     );
     let attention = names("attention");
     assert!(attention.contains("decode_1x4k ") && attention.contains("latent_16_heads") && !attention.contains("q4"));
     let all = report("models");
-    assert_eq!((column(&all["rows"], "name").len(), column(&all["failed"], "reason")), (48, vec![]));
+    assert_eq!((column(&all["rows"], "name").len(), column(&all["failed"], "reason")), (106, vec![]));
     assert!(all["rows"].as_array().unwrap().iter().all(|row| row["micros"].as_f64() > Some(0.0)));
     assert!(column(&all["rows"], "shape").contains(&"q4 4 28 4096"));
 }

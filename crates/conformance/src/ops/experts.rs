@@ -111,6 +111,7 @@ fn cases(specs: &mut Vec<Spec>) {
             product(format, [8, 8, 2304], [nth(&[1, 40], turn), 8], [F32; 2], DOWN),
         ]);
     }
+    specs.push(product("q4_k", [2, 70, 256], [150, 1], [F32; 2], PRECISE | SWIGLU));
     for tokens in [1, 45] {
         let plain = |format, cols, options| product(format, [7, 10, cols], [tokens, 5], [F32; 2], options);
         for (turn, index) in INDICES.into_iter().enumerate() {

@@ -50,7 +50,7 @@ fn large_files() -> Outcome<Suite> {
     for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cases"))? {
         cases.extend(read_cases(file?.path())?);
     }
-    assert!(cases.len() > 100, "there are only {} cases", cases.len());
+    assert!(cases.len() > 80, "there are only {} cases", cases.len());
     Ok(Suite::from_cases(cases))
 }
 

@@ -141,9 +141,10 @@ fn run_clean(suite: &Suite, device: &Device) -> Outcome {
     })?)
 }
 
-/// Of a sine or a signed division in an expression, Oclgrind's optimizer makes intrinsics that its interpreter lacks.
+/// Of a sine or a signed division in an expression, Oclgrind's optimizer makes intrinsics that its interpreter lacks. And where
+/// several rows of `sample` are bad, each writes its number to the one flag, where any may stay.
 fn small_cases() -> Suite {
-    Suite::builtin().max_cost(3000).excluding(&["operators"])
+    Suite::builtin().max_cost(3000).excluding(&["operators", "sample.f16.4x700."])
 }
 
 fn every_portable_kernel_is_clean() -> Outcome {

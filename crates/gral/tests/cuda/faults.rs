@@ -53,7 +53,7 @@ fn without_a_driver_the_cpu_works() -> Outcome {
 fn without_the_libraries_ops_are_still_queued() -> Outcome {
     let device = Device::open("cuda:1")?;
     let reasons: Vec<_> = device.libraries().into_iter().filter_map(|library| library.version.err()).collect();
-    assert!(reasons.len() == 2 && reasons.iter().all(|reason| reason.to_string().contains("hidden")), "{reasons:?}");
+    assert!(reasons.len() == 3 && reasons.iter().all(|reason| reason.to_string().contains("hidden")), "{reasons:?}");
     // The stand-in computes cuBLAS's products, and runs no kernel.
     assert_eq!(use_each_kind_of_resource(&device)?, [0.0; 4]);
     Ok(())

@@ -61,8 +61,8 @@ struct TokenRing {
 };
 
 GRAL_FN float* partials_of(const Passes& passes, const Pass& pass, u32 block, u32 split) {
-    return passes.partials + (((u64)block * passes.splits + split) * passes.count * passes.height + pass.first) *
-            SUMS_STRIDE;
+    const u64 places = passes.count * passes.height;
+    return passes.partials + (((u64)block * passes.splits + split) * places + pass.first) * SUMS_STRIDE;
 }
 
 GRAL_FN u32 own_block() { return gral_group_y() * (gral_group_size() / WARP_GROUP) + gral_thread() / WARP_GROUP; }
@@ -108,8 +108,8 @@ GRAL_FN void multiply_tile(const Matmul& args, const Passes& passes, const Pass&
             if (panel % LOAD_PANELS == 0) load = ring.await();
             begin_products();
             GRAL_UNROLL for (u32 i = 0; i < 4 * AT_ONCE; i++) {
-                multiply_by_rows<MMA_TYPE>(sums, weights[i], load + (panel % LOAD_PANELS + i / 4) *
-                        (panel_bytes / 16) + i % 4 * 2);
+                const u64 right = load + (panel % LOAD_PANELS + i / 4) * (panel_bytes / 16) + i % 4 * 2;
+                multiply_by_rows<MMA_TYPE>(sums, weights[i], right);
             }
             commit_products();
             await_products<0>();

@@ -87,19 +87,6 @@ template <u32 TYPE, u32 COUNT> GRAL_FN void multiply_shared(Fragment (&c)[COUNT]
     }
 }
 
-// The same for a left side in registers.
-template <u32 TYPE, u32 COUNT>
-GRAL_FN void multiply_shared(Fragment (&c)[COUNT], const u32 (&a)[4], u64 b, u32 adds) {
-    static_assert(COUNT == 8 || COUNT == 16, "each width has its own instruction");
-    if constexpr (COUNT == 8) {
-        WGMMA(64, "%37", "{%32, %33, %34, %35}, %36, adds, 1, 1, 0",
-              "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(adds));
-    } else {
-        WGMMA(128, "%69", "{%64, %65, %66, %67}, %68, adds, 1, 1, 0",
-              "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(adds));
-    }
-}
-
 // c += a * b, for a left side in registers, and 16 rows of WIDTH columns in shared memory.
 template <u32 TYPE, u32 WIDTH> GRAL_FN void multiply_held(Fragment* c, const u32* a, u64 b) {
     static_assert(WIDTH == 64 || WIDTH == 128, "each width has its own instruction");

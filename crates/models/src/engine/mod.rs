@@ -1,6 +1,6 @@
 //! Continuous batching over a paged cache.
 //!
-//! The [`Scheduler`] decides what a step holds, and the [`Runner`] queues it as one graph. A token that one step chooses
+//! The scheduler decides what a step holds, and the runner queues it as one graph. A token that one step chooses
 //! reaches the next on the device, so the host queues each step before it waits for the one before, and the device does
 //! not idle. A request that ends has therefore taken part in one more step, whose result is dropped.
 

@@ -86,7 +86,7 @@ fn capped(score: Bounded, cap: f64) -> Bounded {
 fn masked(score: Bounded, bias: f64) -> Bounded {
     if bias == MINUS_INF {
         // A kernel may skip a masked key, or add the mask to its score.
-        return Bounded::from(bias).or_nan_if(score.is_open() || !score.value.is_finite());
+        return Bounded::from(bias).or_nan_if(score.or_nan || score.is_open() || !score.value.is_finite());
     }
     (score + bias).loosen(2.0 * ROUNDOFF * (score.value + bias).abs())
 }

@@ -58,7 +58,7 @@ impl LtHandle {
     }
 
     /// Queues a product of the matrices a, b and c at raw `addresses`, by the first algorithm of cuBLASLt's heuristics
-    /// that adds a split sum in f32 and in a fixed order. FP8's short sums are added up in f32 too.
+    /// that does not split the sum, so the result is rounded once. FP8's short sums are added up in f32 too.
     ///
     /// # Safety
     ///
@@ -199,8 +199,9 @@ unsafe fn prefer(preference: sys::cublasLtMatmulPreference_t, workspace_bytes: u
         call!(cublasLtMatmulPreferenceSetAttribute(preference, attribute, value.as_ptr().cast(), value.len()))
     };
     set(Preference::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &(workspace_bytes as u64).to_ne_bytes())?;
-    let in_f32 = cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
-    set(Preference::CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &in_f32.0.to_ne_bytes())?;
+    // The kernel that adds up a split sum rounds it to the output's type before it adds the bias.
+    let unsplit = cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_NONE;
+    set(Preference::CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &unsplit.0.to_ne_bytes())?;
     let alignments = [
         Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
         Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,

@@ -295,11 +295,11 @@ fn epilogues(specs: &mut Vec<Spec>) {
             vector.named("activation", name).ranged(),
         ]);
     }
-    // The sum is 2,049, which 16 bits cannot hold.
-    for dtype in [F16, BF16] {
-        let spec = gemm([dtype; 2], &[], [16, 16, 8]).holding("b", Data::Floats(vec![1.0]));
-        let spec = spec.holding("a", Data::Floats([&[2048.0, 1.0][..], &[0.0; 6]].concat()));
-        specs.push(spec.input("bias", dtype, &[16], Data::Floats(vec![-2048.0])).exact().tag("bias_cancels"));
+    // The sum is 2,049, which 16 bits cannot hold. A library would split the longer sums.
+    for (dtype, [m, n, k]) in [(F16, [16, 16, 8]), (BF16, [16, 16, 8]), (F16, [8, 17, 1536]), (BF16, [104, 15, 576])] {
+        let spec = gemm([dtype; 2], &[], [m, n, k]).holding("b", Data::Floats(vec![1.0]));
+        let spec = spec.holding("a", Data::Floats([vec![2048.0, 1.0], vec![0.0; k - 2]].concat()));
+        specs.push(spec.input("bias", dtype, &[n], Data::Floats(vec![-2048.0])).exact().tag("bias_cancels"));
     }
     let plain = gemm([F32; 2], &[], [2, 3, 4]);
     specs.extend([

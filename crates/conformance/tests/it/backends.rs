@@ -69,7 +69,10 @@ fn conforms(id: &str, tiers: &[bool]) -> Outcome {
         kernel == "gemm_steps/gemm_finish" || id != "opencl" && others.iter().any(|name| kernel.starts_with(name))
     };
     let mut unused = device.unused_kernels()?;
-    unused.retain(|kernel| !is_optional(kernel));
+    // Hopper has kernels of its own for most calls of these.
+    let is_passed_over =
+        |kernel: &str| ["attention_backward_mma_", "quant_mma_"].iter().any(|it| kernel.starts_with(it));
+    unused.retain(|kernel| !(is_optional(kernel) || id == "cuda" && is_passed_over(kernel)));
     assert_eq!(unused, [""; 0], "no case reaches these kernels");
     Ok(())
 }

@@ -53,6 +53,7 @@ impl AppendAttentionOp {
 impl AttentionBackwardOp {
     /// An op with the same sequences, whose queries see the same keys. Its only output is `dq`, so that whatever checks
     /// its sequences also clears the padding there.
+    #[allow(dead_code, reason = "a build may have no backend of its own")]
     pub(crate) fn batch_of_queries(&self) -> AttentionOp {
         let Self { scale, causal, window, q, k, lengths, query_starts, dq, .. } = *self;
         AttentionOp { window, lengths, query_starts, ..AttentionOp::plain(scale, causal, [q, k, k, dq]) }

@@ -334,6 +334,8 @@ fn sizes(specs: &mut Vec<Spec>, format: &'static str, lengths: &[usize], turn: u
         specs.push(product(format, [nth(&[37, 66], step), cols, tokens], [F32; 2], nth(&[OVER, NORM | SWIGLU], step)));
     }
     specs.push(product(format, [70, 256, nth(&[33, 64, 129, 200], turn)], [F32; 2], 0));
+    // More short passes than an H200 has multiprocessors.
+    specs.push(product(format, [2, lengths[0].max(32), 4300], [BF16; 2], 0));
     // Groups of rows and of tokens that end part-way, and more columns than shared memory holds at once.
     let cols = if lengths[0] == 256 { 768 } else { 736 };
     specs.push(product(format, [131, cols, 67], [nth(&FLOATS, turn); 2], RESIDUAL));

@@ -66,7 +66,8 @@ fn conforms(id: &str, tiers: &[bool]) -> Outcome {
     // Which of these run depends on the libraries that are installed.
     let is_optional = |kernel: &str| {
         let others = ["gemm_generic/", "gemm_mma_", "gemm_wgmma_", "conv_epilogue/"];
-        kernel == "gemm_steps/gemm_finish" || id != "opencl" && others.iter().any(|name| kernel.starts_with(name))
+        let around_a_library = ["gemm_steps/gemm_finish", "quant_generic/quant_prepare", "quant_generic/quant_finish"];
+        around_a_library.contains(&kernel) || id != "opencl" && others.iter().any(|name| kernel.starts_with(name))
     };
     let mut unused = device.unused_kernels()?;
     // Hopper has kernels of its own for most calls of these.

@@ -103,6 +103,23 @@ const COSTLY: &[&str] = &[
     "log_softmax.f16.3x513.",
     "log_softmax.bf16.1x8193.",
     "add_rms_norm.f16.3x512.x_offset1",
+    // Mixed types, gradients, and experts that are grouped and tiled.
+    "rms_norm.f32.3x768.y_bf16",
+    "layer_norm.bf16.3x768.weight_f32.",
+    "layer_norm.f16.3x4096.weight_f32.",
+    "softmax.f16.2x3x40.axis1.masked",
+    "softmax_backward.bf16.2x33x7.",
+    "softmax_backward.f16.5x197x1.",
+    "softmax_backward.f16.70x8x1.",
+    "softmax_backward.f32.3x1024x1.",
+    "softmax_backward.f16.3x1024x1.",
+    "softmax_backward.bf16.3x1024x1.",
+    "cross_entropy.f32.3x1000.masked",
+    "cross_entropy.f16.3x1031.masked",
+    "cross_entropy.bf16.2x1031.",
+    "expert_matmul.f32.45x5x96.q8_0_70x96.count7.k5_to_f32.shares",
+    ".count2.k1_to_f32.precise.swiglu",
+    "quant_matmul.f16.3x256.q4_k_18x256.",
 ];
 
 pub fn tests() -> Vec<Test> {
@@ -152,8 +169,14 @@ fn every_portable_kernel_is_clean() -> Outcome {
     run_clean(&small_cases().every(12), &device)?;
     run_clean(&Suite::builtin().matching(CHOSEN), &device)?;
     run_clean(&Suite::builtin().matching(COSTLY), &device)?;
-    // That one follows a library.
-    assert_eq!(device.unused_kernels()?, ["gemm_steps/gemm_finish"], "add a case for each other kernel to CHOSEN");
+    // The first three go with a library. The modules of byte products differ only in the constants of a format.
+    let (formats, unused): (Vec<_>, Vec<_>) =
+        device.unused_kernels()?.into_iter().partition(|kernel| kernel.starts_with("quant_bytes_"));
+    let with_a_library = ["gemm_steps/gemm_finish", "quant_generic/quant_prepare", "quant_generic/quant_finish"];
+    assert_eq!(unused, with_a_library, "add a case for each other kernel to CHOSEN");
+    for reached in ["quant_bytes_one_q4_0/dots", "quant_bytes_few_q4_k/dots"] {
+        assert!(formats.iter().all(|kernel| kernel != reached), "no case reached {reached}");
+    }
     Ok(())
 }
 

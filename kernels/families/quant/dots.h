@@ -113,6 +113,6 @@ GRAL_KERNEL(dots, DOTS_GROUP)(GRAL_BUFFER(const u8, weights), GRAL_BUFFER(const 
 #endif
         const float first = sum_slots(team + pair % TEAM_PAIRS * 2 * PITCH, width);
         const float second = sum_slots(team + (pair % TEAM_PAIRS * 2 + 1) * PITCH, width);
-        finish_pair(args, bias, residual, y, line, first_pair + pair, first * factor, second * factor);
+        finish_pair(args, task, bias, residual, y, line, first_pair + pair, factor, first, second);
     }
 }

@@ -106,5 +106,6 @@ GRAL_KERNEL(stage, STAGE_GROUP)(const Matmul args, const Passes passes, Format f
     });
     const float cols = (float)(u32)args.layout.cols;
     const float factor = args.norm ? rsqrtf(gral_team_sum(squares, team, scratch) / cols + args.eps) : 1.0f;
-    if (first == 0) pass.factors[token] = factor * range.grow / unit_of(format);
+    // An expert that does not exist gives zeros, even for a token whose factor is NaN.
+    if (first == 0) pass.factors[token] = pass.has_weights ? factor * range.grow / unit_of(format) : 0.0f;
 }

@@ -30,7 +30,7 @@ typedef struct {
     u32 block;
     u64 matrix;
     u32 first, len;
-    // If not, the sums stay zeros.
+    // Not for an expert that does not exist.
     u32 has_weights;
     u32 is_grouped;
 } Task;
@@ -148,10 +148,12 @@ GRAL_FN float sum_slots(const GRAL_LOCAL u32* slots, u32 width) {
     return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
-// Ends the products of a line with a pair of rows.
-GRAL_FN void finish_pair(PortableProduct args, const GRAL_GLOBAL u8* bias, const GRAL_GLOBAL u8* residual,
-                         GRAL_GLOBAL u8* y, u32 line, u32 pair, float first, float second) {
+// Ends the products of a line with a pair of rows. With no weights they are zeros, even if the line's `factor` is NaN.
+GRAL_FN void finish_pair(PortableProduct args, Task task, const GRAL_GLOBAL u8* bias, const GRAL_GLOBAL u8* residual,
+                         GRAL_GLOBAL u8* y, u32 line, u32 pair, float factor, float first, float second) {
     const u32 other = pair + pairs_in(args);
+    first = task.has_weights ? first * factor : 0.0f;
+    second = task.has_weights ? second * factor : 0.0f;
     if (bias) first += gral_load(bias, pair, args.bias_type);
     if (bias && other < args.layout.rows) second += gral_load(bias, other, args.bias_type);
     if (args.swiglu) first = quant_swiglu(first, second);

@@ -83,6 +83,6 @@ GRAL_KERNEL(rounding_dots, ROUNDING_GROUP)
     GRAL_NO_UNROLL for (pair = gral_thread(); pair < pairs; pair += gral_group_size()) {
         const float first = task.has_weights ? sum_slots(slots + 2 * pair * PITCH, ROUNDING_TEAM) : 0.0f;
         const float second = task.has_weights ? sum_slots(slots + (2 * pair + 1) * PITCH, ROUNDING_TEAM) : 0.0f;
-        finish_pair(args, bias, residual, y, task.first, first_pair + pair, first * factor, second * factor);
+        finish_pair(args, task, bias, residual, y, task.first, first_pair + pair, factor, first, second);
     }
 }

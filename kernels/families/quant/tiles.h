@@ -99,7 +99,7 @@ GRAL_KERNEL(tiled, TILES_GROUP)(GRAL_BUFFER(const u8, weights), GRAL_BUFFER(cons
             const float factor = norm ? norm_factor(squares[at] + squares[TILES_LINES + at], args.layout.cols, args.eps) : 1.0f;
             const float first = gral_bits_float(staged_rows[slot * TILE_ROWS + pair]);
             const float second = gral_bits_float(staged_rows[slot * TILE_ROWS + TILES_PAIRS + pair]);
-            finish_pair(args, bias, residual, y, line_of(task, choices, at), first_pair + pair, first * factor, second * factor);
+            finish_pair(args, task, bias, residual, y, line_of(task, choices, at), first_pair + pair, factor, first, second);
         }
         gral_barrier();
     }

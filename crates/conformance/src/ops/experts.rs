@@ -166,8 +166,21 @@ fn skewed(count: usize, choices: usize, seed: u64) -> Data {
     )
 }
 
+/// An expert that does not exist gives zeros, even where its token's norm has no finite factor.
+fn normed_strays(specs: &mut Vec<Spec>) {
+    for (turn, tokens) in [1, 9, 270].into_iter().enumerate() {
+        for (step, (format, options)) in [("q4_k", 0), ("bf16", SWIGLU), ("q8_0", PRECISE)].into_iter().enumerate() {
+            let spec = product(format, [2, nth(&[16, 2], turn + step), 256], [tokens, 3], [F32; 2], NORM | options);
+            let spec = spec.holding("experts", Data::Integers(vec![1, 2, 0])).ranged().tag("strays");
+            specs.push(spec.clone().holding("x", Data::Sprinkled(100, f64::NAN)).tag("nan_x"));
+            specs.push(spec.named("eps", 0.0));
+        }
+    }
+}
+
 fn cases(specs: &mut Vec<Spec>) {
     routed_cases(specs);
+    normed_strays(specs);
     for (turn, tokens) in [1, 2, 9, 70].into_iter().enumerate() {
         for (step, options) in [SWIGLU, DOWN | OVER].into_iter().enumerate() {
             let (format, dtype) = (nth(&["q4_k", "bf16", "q6_k"], turn + step), nth(&FLOATS, turn));

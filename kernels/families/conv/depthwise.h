@@ -23,8 +23,10 @@ GRAL_FN lane_shape shape_of(const Depthwise* op, Planes planes, u64 channel) {
 // The first tap of a run, and how many it has, which may be none.
 GRAL_FN u32 first_tap_of(const Depthwise* op, u32 run, u32* len) {
     u32 period = (u32)op->period.value, turn = gral_divide_small(run, op->period);
-    u32 first = run - turn * period + turn * period * RUN, after = op->along.taps - first - 1;
-    *len = first < op->along.taps ? GRAL_MIN(gral_divide_small(after, op->period) + 1, RUN) : 0;
+    u32 first = run - turn * period + turn * period * RUN;
+    // An unsigned form of this either saturates, which Oclgrind lacks, or makes `depthwise` spill registers.
+    i32 left = GRAL_MAX((i32)(op->along.taps - first), 0);
+    *len = left ? GRAL_MIN(gral_divide_small(left - 1, op->period) + 1, RUN) : 0;
     return first;
 }
 

@@ -29,14 +29,51 @@ GRAL_FN Place moved(Place from, const GemmAxis* along, u64 index) {
     return advanced(from, along->high, index);
 }
 
-// The rest of the epilogue, after `scaled`. The addend is laid out as c is, and may be c.
-GRAL_FN void write_output(const Gemm* plan, float value, u64 batch, u64 column, i64 offset,
-                          const GRAL_GLOBAL u8* bias, const GRAL_GLOBAL u8* addend, GRAL_GLOBAL u8* c) {
-    Epilogue epilogue = plan->epilogue;
-    u64 first_bias = epilogue.has_batch_biases ? batch * plan->columns.count.value : 0;
-    if (bias) value += gral_load(bias, first_bias + column, epilogue.bias_type);
-    if (addend) value += epilogue.beta * gral_load(addend, offset, epilogue.output_type);
-    gral_store(c, offset, epilogue.output_type, activated(value, epilogue.activation));
+// The outputs that end together. More take registers from the sums, and fewer leave a thread waiting for each load.
+#define RUN 4
+
+// Up to RUN outputs of one row, whose columns are `step` apart.
+typedef struct {
+    u64 batch, row, column;
+    u32 step, count;
+    i64 offsets[RUN];
+    float values[RUN];
+} Outputs;
+
+#define FOR_EACH_OUTPUT GRAL_UNROLL for (u32 n = 0; n < RUN; n++) if (n < own.count)
+// The one branch on the type comes before the loads, so that they are all in flight at once.
+#define ADD_TERMS(factor, data, index, type)                                       \
+    if (data) {                                                                    \
+        float terms[RUN] = {0.0f};                                                 \
+        if (type == GRAL_F32) {                                                    \
+            FOR_EACH_OUTPUT terms[n] = gral_load(data, index, GRAL_F32);           \
+        } else {                                                                   \
+            u32 bits[RUN] = {0};                                                   \
+            FOR_EACH_OUTPUT bits[n] = (u32)gral_load_bits(data, index, 2);         \
+            FOR_EACH_OUTPUT terms[n] = gral_decode(bits[n], type);                 \
+        }                                                                          \
+        FOR_EACH_OUTPUT own.values[n] += factor * terms[n];                        \
+    }
+
+// The epilogue of some sums. The addend is laid out as c is, and may be c.
+GRAL_FN void write_outputs(const Gemm* plan, Outputs own, const GRAL_GLOBAL float* scale_a,
+                           const GRAL_GLOBAL float* scale_b, const GRAL_GLOBAL u8* bias, const GRAL_GLOBAL u8* addend,
+                           GRAL_GLOBAL u8* c) {
+    const Epilogue epilogue = plan->epilogue;
+    const u64 first_bias = own.column + (epilogue.has_batch_biases ? own.batch * plan->columns.count.value : 0);
+    FOR_EACH_OUTPUT own.values[n] = scaled(&epilogue, own.values[n], scale_a, own.row, scale_b, own.column + n * own.step);
+    ADD_TERMS(1.0f, bias, first_bias + n * own.step, epilogue.bias_type)
+    ADD_TERMS(epilogue.beta, addend, own.offsets[n], epilogue.output_type)
+    if (epilogue.activation == ACTIVATION_RELU) {
+        FOR_EACH_OUTPUT own.values[n] = activated(own.values[n], ACTIVATION_RELU);
+    } else if (epilogue.activation != ACTIVATION_IDENTITY) {
+        FOR_EACH_OUTPUT own.values[n] = activated(own.values[n], epilogue.activation);
+    }
+    if (epilogue.output_type == GRAL_F32) {
+        FOR_EACH_OUTPUT gral_store(c, own.offsets[n], GRAL_F32, own.values[n]);
+    } else {
+        FOR_EACH_OUTPUT gral_store(c, own.offsets[n], epilogue.output_type, own.values[n]);
+    }
 }
 
 // The tiled kernel. A group is a square of side × side threads, and a thread sums 8 × 8 outputs in registers. In each
@@ -161,24 +198,22 @@ GRAL_KERNEL_RESIDENT(gemm_tiled, MAX_SIDE * MAX_SIDE, 2)
         gral_barrier();
     }
 
-    // The sums rotate through one copy of the code, a row at a time. An index would send them to memory.
-    float results[SHARE] = {0.0f};
-    GRAL_NO_UNROLL for (u32 i = 0; i < SHARE * SHARE; i++) {
-        GRAL_UNROLL for (u32 n = 1; n < SHARE; n++) results[n - 1] = results[n];
-        if (i % SHARE == 0) {
-            GRAL_UNROLL for (u32 n = 0; n < SHARE; n++) results[n] = sums[n];
-            GRAL_UNROLL for (u32 n = SHARE; n < SHARE * SHARE; n++) sums[n - SHARE] = sums[n];
-        }
-        u32 row_slot = row_lane + i / SHARE * side, column_slot = column_lane + i % SHARE * side;
-        u64 row = first_row + row_slot, column = first_column + column_slot;
-        if (part >= plan.parts || row >= plan.rows.count.value || column >= plan.columns.count.value) continue;
+    // The sums rotate through one copy of the code, a run at a time. An index would send them to memory.
+    GRAL_NO_UNROLL for (u32 i = 0; i < SHARE * SHARE; i += RUN) {
+        const u32 row_slot = row_lane + i / SHARE * side, column_slot = column_lane + i % SHARE * side;
+        Outputs own = {batch, first_row + row_slot, first_column + column_slot, side, 0, {0}, {0.0f}};
+        GRAL_UNROLL for (u32 n = 0; n < RUN; n++) own.values[n] = sums[n];
+        GRAL_UNROLL for (u32 n = RUN; n < SHARE * SHARE; n++) sums[n - RUN] = sums[n];
+        if (part >= plan.parts || own.row >= plan.rows.count.value || own.column >= plan.columns.count.value) continue;
+        own.count = (u32)GRAL_MIN((plan.columns.count.value - own.column + side - 1) >> side_bits, (u64)RUN);
         if (partials) {
-            u64 output = batch * plan.batches.pitch.value + row * plan.rows.pitch.value;
-            partials[part * plan.outputs + output + column * plan.columns.pitch.value] = results[0];
+            const u64 start = part * plan.outputs + batch * plan.batches.pitch.value + own.row * plan.rows.pitch.value;
+            FOR_EACH_OUTPUT partials[start + (own.column + n * side) * plan.columns.pitch.value] = own.values[n];
         } else {
-            i64 offset = rows[row_slot].other + columns[column_slot].other;
-            write_output(&plan, scaled(&plan.epilogue, results[0], scale_a, row, scale_b, column), batch, column,
-                         offset, bias, addend, c);
+            GRAL_UNROLL for (u32 n = 0; n < RUN; n++) {
+                own.offsets[n] = rows[row_slot].other + columns[column_slot + n * side].other;
+            }
+            write_outputs(&plan, own, scale_a, scale_b, bias, addend, c);
         }
     }
 }
@@ -192,6 +227,12 @@ GRAL_FN Place place_of(const Gemm* plan, u64 output) {
     Place batch = moved(plan->origin, &plan->batches, index_of(&plan->batches, output));
     Place row = moved(batch, &plan->rows, index_of(&plan->rows, output));
     return moved(row, &plan->columns, index_of(&plan->columns, output));
+}
+
+GRAL_FN Outputs one_output(const Gemm* plan, u64 output, i64 offset, float sum) {
+    Outputs own = {index_of(&plan->batches, output), index_of(&plan->rows, output), index_of(&plan->columns, output),
+                   0, 1, {offset}, {sum}};
+    return own;
 }
 
 GRAL_FN float load_factor(const GRAL_GLOBAL u8* data, i64 index, u32 type) {
@@ -219,13 +260,8 @@ GRAL_KERNEL(gemm_direct, 256)
                 sum += (on_image ? load_factor(a, at.a, plan.input_type) : 0.0f) * load_factor(b, at.b, plan.input_type);
             }
         }
-        if (partials) {
-            partials[item] = sum;
-            continue;
-        }
-        u64 batch = index_of(&plan.batches, output), column = index_of(&plan.columns, output);
-        sum = scaled(&plan.epilogue, sum, scale_a, index_of(&plan.rows, output), scale_b, column);
-        write_output(&plan, sum, batch, column, start.c, bias, addend, c);
+        if (partials) partials[item] = sum;
+        else write_outputs(&plan, one_output(&plan, output, start.c, sum), scale_a, scale_b, bias, addend, c);
     }
 }
 
@@ -239,8 +275,6 @@ GRAL_KERNEL(gemm_add_parts, 256)
     GRAL_FOR_EACH(output, plan.outputs) {
         float sum = 0.0f;
         for (u64 part = 0; part < plan.parts; part++) sum += partials[part * plan.outputs + output];
-        u64 batch = index_of(&plan.batches, output), column = index_of(&plan.columns, output);
-        sum = scaled(&plan.epilogue, sum, scale_a, index_of(&plan.rows, output), scale_b, column);
-        write_output(&plan, sum, batch, column, place_of(&plan, output).c, bias, addend, c);
+        write_outputs(&plan, one_output(&plan, output, place_of(&plan, output).c, sum), scale_a, scale_b, bias, addend, c);
     }
 }

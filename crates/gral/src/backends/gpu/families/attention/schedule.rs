@@ -14,6 +14,9 @@ const MOST_DECODE_ROWS: usize = 2 * DECODE_ROWS;
 const MOST_UNPLANNED_KEYS: usize = 4096;
 /// In the decoding kernel each task appends every new token that it reads. With more, a launch of their own costs less.
 const MOST_FUSED_TOKENS: usize = 16;
+/// The groups that the decoding kernel's warps are divided among, and the most that a multiprocessor has registers for.
+const MOST_SHARERS: usize = 4;
+const MOST_HELD: usize = 6;
 
 #[derive(Clone, Copy)]
 pub(super) enum Body {
@@ -209,7 +212,7 @@ impl Sizes<'_> {
         let fit = |sharers: usize, warps: usize| sharers * (shared_bytes(warps) + 2048) <= self.card.max_shared_bytes;
         // A multiprocessor holds about as many warps in groups of any size. Large groups need the fewest parts.
         let units = self.tiles(DECODE_ROWS, rows) * self.kv_heads * self.v_dim.div_ceil(slab);
-        let wanted = units.div_ceil(self.card.multiprocessors as usize).min(4);
+        let wanted = units.div_ceil(self.card.multiprocessors as usize).min(MOST_SHARERS);
         // AMD's cards have room for only one warp's share of latent attention's keys.
         let sharers = (1..=wanted).rfind(|&sharers| fit(sharers, 2)).or(self.card.is_amd().then_some(1))?;
         // Half the warps keep enough bytes in flight, and more only lengthen the memory's queues. A lone group with narrow
@@ -225,7 +228,14 @@ impl Sizes<'_> {
         let warps = (1..=all_warps.div_ceil(sharers)).rfind(|&warps| fit(sharers, warps))?;
         let resident = sharers * self.card.multiprocessors as usize;
         let tiling = Tiling { rows: DECODE_ROWS, slab, resident, part_keys: 256, most_parts: 64 };
-        Some(self.pass(Body::Decode(kernel), tiling, rows, warps as u32 * self.card.warp, shared_bytes(warps)))
+        // A last wave of few groups cannot keep the memory busy. So a multiprocessor holds as many as fill the waves best,
+        // and each takes enough shared memory to keep one more out.
+        let choices = sharers..=if sharers == MOST_SHARERS { MOST_HELD } else { sharers };
+        let places = |held: &usize| units.next_multiple_of(held * self.card.multiprocessors as usize);
+        let held = choices.filter(|&held| held > 1 && fit(held, warps)).min_by_key(places);
+        let least_bytes = held.map_or(0, |held| (self.card.max_shared_bytes / (held + 1)).next_multiple_of(128));
+        let group = warps as u32 * self.card.warp;
+        Some(self.pass(Body::Decode(kernel), tiling, rows, group, shared_bytes(warps).max(least_bytes)))
     }
 
     /// Whether the kernels with large tiles can address q, and write y from their fragments.

@@ -134,7 +134,7 @@ impl<F: FnMut()> Drop for Cleanup<F> {
 /// Gives an `LtHandle` the calls that make a product, which are alike in both libraries.
 ///
 /// Each descriptor is named by the functions that create and destroy it, and `compute` is plain f32 and then TF32. The
-/// caller's module has the rest: `call!`, `data_type`, `describe`, `prefer` and `lacking`.
+/// caller's module has the rest: `call!`, `data_type`, `describe`, `prefer`, `accept` and `lacking`.
 #[macro_export]
 macro_rules! lt_multiply {
     (
@@ -169,7 +169,7 @@ macro_rules! lt_multiply {
                     describe(product, arguments).map_err(lacking)?;
                     call!($new_preference(&mut preference))?;
                     let _preference = Cleanup(move || drop(call!($drop_preference(preference))));
-                    prefer(preference, arguments, workspace_bytes)?;
+                    prefer(preference, workspace_bytes)?;
                     let layout = |index: usize| -> $crate::Result<_> {
                         let (operand, [rows, columns]) = (blas.operands[index], arguments.shapes[index]);
                         let is_fp8 = index < 2 && arguments.scales.is_some();
@@ -188,13 +188,14 @@ macro_rules! lt_multiply {
                         let why = concat!("gemm: ", $library, " has no algorithm for it");
                         return Err($crate::Error::new($crate::ErrorKind::Unsupported, why));
                     }
+                    accept(&found, arguments)?;
                     let [a_at, b_at, c_at] = blas.operands.map(|operand| operand.address as *mut _);
                     let (alpha, beta) = ((&raw const blas.alpha).cast(), (&raw const blas.beta).cast());
                     #[rustfmt::skip]
-                                    let queued = call!($matmul(
-                                        self.handle, product, alpha, a_at, a, b_at, b, beta, c_at, c, c_at, c,
-                                        &found.algo, workspace as *mut _, workspace_bytes, self.stream.as_raw().cast(),
-                                    ));
+                            let queued = call!($matmul(
+                                self.handle, product, alpha, a_at, a, b_at, b, beta, c_at, c, c_at, c,
+                                &found.algo, workspace as *mut _, workspace_bytes, self.stream.as_raw().cast(),
+                            ));
                     queued
                 })
             }
@@ -216,7 +217,8 @@ macro_rules! lt_methods {
             ///
             /// It is `Unsupported` for a batch, a column-major c, an address that is no multiple of 16, and whatever
             /// the library has no algorithm for. So that a 16-bit result is rounded once, an epilogue into one also needs
-            /// a beta of 0, and lines whose lengths and distances are multiples of 16 bytes.
+            /// a beta of 0, and lines whose lengths and distances are multiples of 16 bytes. cuBLASLt's handle also
+            /// refuses one whose sum the library would split, as in a deep product of few rows: sum that into f32.
             pub fn gemm<'a, I: $api::Float, O: $api::Float>(
                 &mut self,
                 gemm: &$crate::gemm::Gemm,

@@ -63,8 +63,8 @@ impl LtHandle {
     }
 
     /// Queues a product of the matrices a, b and c at raw `addresses`, by the first algorithm of cuBLASLt's heuristics
-    /// that adds in f32 and in a fixed order, FP8's short sums too. Only a sum into f32 may be split, so that a 16-bit
-    /// result is rounded once.
+    /// that adds in f32 and in a fixed order, FP8's short sums too. It is `Unsupported` if that splits a sum into 16 bits,
+    /// which would be rounded twice.
     ///
     /// # Safety
     ///
@@ -149,21 +149,13 @@ unsafe fn describe(product: sys::cublasLtMatmulDesc_t, arguments: &Arguments) ->
 }
 
 /// The descriptor must be alive.
-unsafe fn prefer(
-    preference: sys::cublasLtMatmulPreference_t,
-    arguments: &Arguments,
-    workspace_bytes: usize,
-) -> Result<()> {
+unsafe fn prefer(preference: sys::cublasLtMatmulPreference_t, workspace_bytes: usize) -> Result<()> {
     // SAFETY: by the caller's word. Each value has its attribute's size, and is copied.
     let set = |attribute, value: &[u8]| unsafe {
         call!(cublasLtMatmulPreferenceSetAttribute(preference, attribute, value.as_ptr().cast(), value.len()))
     };
     set(Preference::CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &(workspace_bytes as u64).to_ne_bytes())?;
-    // The kernel that adds up a split sum rounds it to the output's type before it adds the bias.
-    let scheme = match arguments.blas.operands[2].float {
-        FloatType::F32 => cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE,
-        _ => cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_NONE,
-    };
+    let scheme = cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
     set(Preference::CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, &scheme.0.to_ne_bytes())?;
     let alignments = [
         Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
@@ -172,4 +164,21 @@ unsafe fn prefer(
         Preference::CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
     ];
     alignments.into_iter().try_for_each(|attribute| set(attribute, &ALIGNMENT.to_ne_bytes()))
+}
+
+/// The kernel that adds up a split sum rounds it to the output's type before it adds the bias. Asking the heuristics for no
+/// split is no cure: where all their best algorithms have one, they then give one that takes ten times as long.
+fn accept(found: &sys::cublasLtMatmulHeuristicResult_t, arguments: &Arguments) -> Result<()> {
+    if arguments.blas.operands[2].float == FloatType::F32 {
+        return Ok(());
+    }
+    let attribute = sys::cublasLtMatmulAlgoConfigAttributes_t::CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME;
+    let (mut scheme, mut written) = (0u32, 0);
+    let (value, bytes) = ((&raw mut scheme).cast(), size_of::<u32>());
+    // SAFETY: the call writes only the attribute, which is a `u32`, and its size.
+    unsafe { call!(cublasLtMatmulAlgoConfigGetAttribute(&found.algo, attribute, value, bytes, &mut written))? };
+    if cublasLtReductionScheme_t(scheme as _) != cublasLtReductionScheme_t::CUBLASLT_REDUCTION_SCHEME_NONE {
+        return Err(Error::new(ErrorKind::Unsupported, "gemm: cuBLASLt would split this sum, and round it twice"));
+    }
+    Ok(())
 }

@@ -168,10 +168,15 @@ unsafe fn describe(product: sys::hipblasLtMatmulDesc_t, arguments: &Arguments) -
 }
 
 /// The descriptor must be alive.
-unsafe fn prefer(preference: sys::hipblasLtMatmulPreference_t, _: &Arguments, workspace_bytes: usize) -> Result<()> {
+unsafe fn prefer(preference: sys::hipblasLtMatmulPreference_t, workspace_bytes: usize) -> Result<()> {
     let (limit, bytes) = (Preference::HIPBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes as u64);
     // SAFETY: by the caller's word. The value has its attribute's size, and is copied.
     unsafe {
         call!(hipblasLtMatmulPreferenceSetAttribute(preference, limit, (&raw const bytes).cast(), size_of::<u64>()))
     }
+}
+
+/// No algorithm of hipBLASLt is known to round twice.
+fn accept(_: &sys::hipblasLtMatmulHeuristicResult_t, _: &Arguments) -> Result<()> {
+    Ok(())
 }

@@ -301,8 +301,10 @@ fn epilogues(specs: &mut Vec<Spec>) {
         specs.extend([layer(nth(&[1, 37], turn)), layer(nth(&[37, 1], turn)).named("activation", "gelu_tanh")]);
     }
     // The sum is 2,049, which 16 bits cannot hold. A library would split the longer sums.
-    for (dtype, [m, n, k]) in [(F16, [16, 16, 8]), (BF16, [16, 16, 8]), (F16, [8, 17, 1536]), (BF16, [104, 15, 576])] {
-        let spec = gemm([dtype; 2], &[], [m, n, k]).holding("b", Data::Floats(vec![1.0]));
+    let sizes = [[16, 16, 8], [16, 16, 8], [8, 17, 1536], [104, 15, 576], [16, 64, 4096], [8, 128, 3072]];
+    for (turn, [m, n, k]) in sizes.into_iter().enumerate() {
+        let dtype = nth(&[F16, BF16], turn);
+        let spec = transposing(gemm([dtype; 2], &[], [m, n, k]), turn / 5).holding("b", Data::Floats(vec![1.0]));
         let spec = spec.holding("a", Data::Floats([vec![2048.0, 1.0], vec![0.0; k - 2]].concat()));
         specs.push(spec.input("bias", dtype, &[n], Data::Floats(vec![-2048.0])).exact().tag("bias_cancels"));
     }
@@ -368,7 +370,9 @@ fn tiles(specs: &mut Vec<Spec>) {
     let shared = gemm([BF16; 2], &[2, 2], [24, 136, 72]).input("b", BF16, &[2, 1, 72, 136], NORMAL).tag("shared_b");
     let odd_pairs = transposing(gemm([BF16; 2], &[], [2100, 264, 8]), 1);
     specs.extend([shared.clone(), shared.lay(&["b"], Layout::Offset(1)), odd_pairs]);
-    specs.push(transposing(fp8(BF16, &[], [24, 144, 1040], [true; 2]), 1).ranged());
+    specs.extend(
+        [[24, 144, 1040], [3, 16, 8192]].map(|sizes| transposing(fp8(BF16, &[], sizes, [true; 2]), 1).ranged()),
+    );
 }
 
 fn batches(specs: &mut Vec<Spec>) {

@@ -253,6 +253,28 @@ impl Default for cublasLtMatmulHeuristicResult_t {
         }
     }
 }
+impl cublasLtMatmulAlgoConfigAttributes_t {
+    pub const CUBLASLT_ALGO_CONFIG_ID: cublasLtMatmulAlgoConfigAttributes_t = cublasLtMatmulAlgoConfigAttributes_t(0);
+    pub const CUBLASLT_ALGO_CONFIG_TILE_ID: cublasLtMatmulAlgoConfigAttributes_t =
+        cublasLtMatmulAlgoConfigAttributes_t(1);
+    pub const CUBLASLT_ALGO_CONFIG_SPLITK_NUM: cublasLtMatmulAlgoConfigAttributes_t =
+        cublasLtMatmulAlgoConfigAttributes_t(2);
+    pub const CUBLASLT_ALGO_CONFIG_REDUCTION_SCHEME: cublasLtMatmulAlgoConfigAttributes_t =
+        cublasLtMatmulAlgoConfigAttributes_t(3);
+    pub const CUBLASLT_ALGO_CONFIG_CTA_SWIZZLING: cublasLtMatmulAlgoConfigAttributes_t =
+        cublasLtMatmulAlgoConfigAttributes_t(4);
+    pub const CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION: cublasLtMatmulAlgoConfigAttributes_t =
+        cublasLtMatmulAlgoConfigAttributes_t(5);
+    pub const CUBLASLT_ALGO_CONFIG_STAGES_ID: cublasLtMatmulAlgoConfigAttributes_t =
+        cublasLtMatmulAlgoConfigAttributes_t(6);
+    pub const CUBLASLT_ALGO_CONFIG_INNER_SHAPE_ID: cublasLtMatmulAlgoConfigAttributes_t =
+        cublasLtMatmulAlgoConfigAttributes_t(7);
+    pub const CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID: cublasLtMatmulAlgoConfigAttributes_t =
+        cublasLtMatmulAlgoConfigAttributes_t(8);
+}
+#[repr(transparent)]
+#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+pub struct cublasLtMatmulAlgoConfigAttributes_t(pub ::core::ffi::c_uint);
 
 gral_loader::functions! {
     super::LIBRARY;
@@ -316,5 +338,12 @@ gral_loader::functions! {
         requestedAlgoCount: ::core::ffi::c_int,
         heuristicResultsArray: *mut cublasLtMatmulHeuristicResult_t,
         returnAlgoCount: *mut ::core::ffi::c_int,
+    ) -> cublasStatus_t;
+    fn cublasLtMatmulAlgoConfigGetAttribute(
+        algo: *const cublasLtMatmulAlgo_t,
+        attr: cublasLtMatmulAlgoConfigAttributes_t,
+        buf: *mut ::core::ffi::c_void,
+        sizeInBytes: usize,
+        sizeWritten: *mut usize,
     ) -> cublasStatus_t;
 }

@@ -23,7 +23,8 @@ pub const LT: Spec = Spec {
     target: "super::LIBRARY",
     functions: "
         cublasLtCreate cublasLtDestroy cublasLtGetVersion cublasLtMatrixLayout(Create|Destroy)
-        cublasLtMatmul(Desc|Preference)(Create|Destroy|SetAttribute) cublasLtMatmulAlgoGetHeuristic cublasLtMatmul",
+        cublasLtMatmul(Desc|Preference)(Create|Destroy|SetAttribute) cublasLtMatmulAlgoGetHeuristic
+        cublasLtMatmulAlgoConfigGetAttribute cublasLtMatmul",
     headers: |builder| {
         Ok(super::include(super::include_cuda_runtime(builder)?, wheels::CUBLAS, "cu13")?
             .header_contents("all.h", "#include <cublasLt.h>")

@@ -5,7 +5,7 @@ use super::stream::VendorStream;
 use crate::backend::{Blas, Call, GemmOp, Outcome, Tensor};
 use crate::backends::cuda_like::{float_type, optional};
 use crate::backends::gpu::gemm::finish::around_library;
-use crate::backends::gpu::gemm::{goes_before_libraries, has_tensor_cores_for};
+use crate::backends::gpu::gemm::{goes_before_libraries, goes_before_plain_libraries};
 use crate::{DType, GemmActivation, Result};
 
 // SAFETY: the libraries touch only the elements of the op's tensors, and the workspace.
@@ -20,9 +20,7 @@ unsafe impl Blas for VendorStream {
             if op.has_epilogue() && self.fused_gemm(op, call)? == Outcome::Done {
                 return Ok(Outcome::Done);
             }
-            // A pass of its own for the epilogue costs more than gral's tensor-core kernels lose to the library's.
-            let is_ours = op.a.dtype.is_storage() || op.has_epilogue() && has_tensor_cores_for(&queue.card, op);
-            if is_ours || optional(self.queue.open_blas())?.is_none() {
+            if goes_before_plain_libraries(&queue.card, op) || optional(self.queue.open_blas())?.is_none() {
                 return Ok(Outcome::Declined);
             }
             around_library(&queue, op, &|plain| self.plain_gemm(plain, call))

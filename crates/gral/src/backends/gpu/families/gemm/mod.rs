@@ -7,7 +7,7 @@ mod repack;
 mod tensor_cores;
 
 use gral_kernels::Entry;
-use gral_kernels::families::gemm::Epilogue;
+use gral_kernels::families::gemm::{Epilogue, TILE_ROWS};
 use gral_kernels::shared::ActivationCode;
 
 use self::implicit::{GemmRoute, ImplicitGemm};
@@ -63,10 +63,25 @@ impl Ending {
 const LEAST_ODD_WORK: usize = 1 << 28;
 /// With a shorter side, copying a factor takes as long as the slow kernel.
 const LEAST_ODD_SIDE: usize = 128;
+/// From this depth on, FP8 with one tile of rows gains by splitting its sums, which cuBLASLt does not do.
+const LEAST_SPLIT_FP8_DEPTH: usize = 8192;
+/// With more outputs, a pass of its own for the epilogue costs more than gral's kernels lose to a library's.
+const MOST_FINISHED_OUTPUTS: usize = 2 << 20;
 
-/// Whether gral's tensor-core kernels take `op` ahead of any library. On rows that are not multiples of 16 bytes, such
-/// as GPT-2's 50,257 logits, cuBLAS is eight times slower than on others.
+/// Whether gral's tensor-core kernels take `op` ahead of any library.
 pub(crate) fn goes_before_libraries(card: &Card, op: &GemmOp) -> bool {
+    let ([m, _], [k]) = (op.c.dims(), op.a.dims());
+    let is_deep_fp8 = op.a.dtype.is_storage() && m <= TILE_ROWS && k >= LEAST_SPLIT_FP8_DEPTH;
+    (is_deep_fp8 || is_large_and_odd(card, op)) && has_tensor_cores_for(card, op)
+}
+
+/// Whether gral's kernels take `op` ahead of a library that has no epilogue and no FP8.
+pub(crate) fn goes_before_plain_libraries(card: &Card, op: &GemmOp) -> bool {
+    op.a.dtype.is_storage() || op.has_epilogue() && op.c.len() > MOST_FINISHED_OUTPUTS && has_tensor_cores_for(card, op)
+}
+
+/// On rows that are not multiples of 16 bytes, such as GPT-2's 50,257 logits, cuBLAS is eight times slower than on others.
+fn is_large_and_odd(card: &Card, op: &GemmOp) -> bool {
     let ([m, n], [k]) = (op.c.dims(), op.a.dims());
     let is_odd = |matrix: &Tensor| {
         let lines = repack::lines(matrix);
@@ -74,14 +89,13 @@ pub(crate) fn goes_before_libraries(card: &Card, op: &GemmOp) -> bool {
     };
     let copies = || repack::is_needed(card, &op.a) || repack::is_needed(card, &op.b.t());
     op.c.len().saturating_mul(k) >= LEAST_ODD_WORK
-        && has_tensor_cores_for(card, op)
         && [op.a, op.b, op.c].iter().any(is_odd)
         && (if copies() { m.min(n).min(k) } else { n }) >= LEAST_ODD_SIDE
 }
 
 /// Whether one of gral's tensor-core kernels would run `op`, epilogue and all, about as fast as a library.
 /// On AMD's cards nobody has timed them.
-pub(crate) fn has_tensor_cores_for(card: &Card, op: &GemmOp) -> bool {
+fn has_tensor_cores_for(card: &Card, op: &GemmOp) -> bool {
     !card.is_amd() && TensorCores::choose(card, op).is_some()
 }
 

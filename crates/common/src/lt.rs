@@ -192,10 +192,10 @@ macro_rules! lt_multiply {
                     let [a_at, b_at, c_at] = blas.operands.map(|operand| operand.address as *mut _);
                     let (alpha, beta) = ((&raw const blas.alpha).cast(), (&raw const blas.beta).cast());
                     #[rustfmt::skip]
-                            let queued = call!($matmul(
-                                self.handle, product, alpha, a_at, a, b_at, b, beta, c_at, c, c_at, c,
-                                &found.algo, workspace as *mut _, workspace_bytes, self.stream.as_raw().cast(),
-                            ));
+                                    let queued = call!($matmul(
+                                        self.handle, product, alpha, a_at, a, b_at, b, beta, c_at, c, c_at, c,
+                                        &found.algo, workspace as *mut _, workspace_bytes, self.stream.as_raw().cast(),
+                                    ));
                     queued
                 })
             }

@@ -6,7 +6,7 @@ use gral_kernels::Entry;
 use super::{Visitor, dispatch};
 use crate::DType::{self, BF16, F16, F32, I32};
 use crate::backend::*;
-use crate::backends::gpu::{Card, Limits, Planned, Route, quant};
+use crate::backends::gpu::{Card, Limits, Planned, Route, gemm, quant};
 use crate::{Binary, PoolMode, QuantFormat, Reduce, Unary};
 
 fn card(architecture: Architecture, warp: u32, multiprocessors: u32, shared_kib: usize, cache_mib: usize) -> Card {
@@ -290,6 +290,21 @@ fn models_rows_take_amds_matrix_cores() {
             assert!(kernel.module.target_for(Amd(0x1030)).is_none(), "row {row} takes {} on {name}", kernel.label);
         }
     }
+}
+
+#[test]
+fn tensor_cores_go_before_libraries_where_they_are_faster() {
+    let h200 = card(Cuda(90), 32, 132, 227, 60);
+    let ahead = |dtype, sizes: [usize; 3]| {
+        let Op::Gemm(op) = linear(dtype, sizes) else { unreachable!() };
+        let op = GemmOp { bias: Some(tensor(BF16, &[sizes[1]])), ..op };
+        [gemm::goes_before_libraries(&h200, &op), gemm::goes_before_plain_libraries(&h200, &op)]
+    };
+    assert_eq!(ahead(BF16, [16, 1280, 5120]), [false, false]);
+    assert_eq!(ahead(BF16, [8192, 2304, 768]), [false, true]);
+    assert_eq!(ahead(BF16, [8192, 50_257, 768]), [true, true]);
+    assert_eq!(ahead(DType::F8E4M3, [16, 4096, 14_336]), [true, true]);
+    assert_eq!(ahead(DType::F8E4M3, [4096, 4096, 14_336]), [false, true]);
 }
 
 /// What `Queue::run` relies on when a driver allows a kernel only small groups.

@@ -113,6 +113,13 @@ pub(super) fn is_small(count: usize) -> bool {
     count < 1 << 29
 }
 
+/// The decoding groups that a multiprocessor should hold at once, among those counts that `fit`. A last wave of few
+/// groups cannot keep the memory busy, so this is the count that leaves the fewest places empty.
+fn held_groups(groups: usize, multiprocessors: usize, sharers: usize, fit: impl Fn(usize) -> bool) -> Option<usize> {
+    let most = if sharers == MOST_SHARERS { MOST_HELD } else { sharers };
+    (sharers..=most).filter(|&held| fit(held)).min_by_key(|held| groups.next_multiple_of(held * multiprocessors))
+}
+
 /// What a kernel does with a group, and how many it wants.
 struct Tiling {
     rows: usize,
@@ -228,11 +235,8 @@ impl Sizes<'_> {
         let warps = (1..=all_warps.div_ceil(sharers)).rfind(|&warps| fit(sharers, warps))?;
         let resident = sharers * self.card.multiprocessors as usize;
         let tiling = Tiling { rows: DECODE_ROWS, slab, resident, part_keys: 256, most_parts: 64 };
-        // A last wave of few groups cannot keep the memory busy. So a multiprocessor holds as many as fill the waves best,
-        // and each takes enough shared memory to keep one more out.
-        let choices = sharers..=if sharers == MOST_SHARERS { MOST_HELD } else { sharers };
-        let places = |held: &usize| units.next_multiple_of(held * self.card.multiprocessors as usize);
-        let held = choices.filter(|&held| held > 1 && fit(held, warps)).min_by_key(places);
+        // Each group takes enough shared memory to keep one more out. A lone one's registers do that.
+        let held = held_groups(units, self.card.multiprocessors as usize, sharers, |held| held > 1 && fit(held, warps));
         let least_bytes = held.map_or(0, |held| (self.card.max_shared_bytes / (held + 1)).next_multiple_of(128));
         let group = warps as u32 * self.card.warp;
         Some(self.pass(Body::Decode(kernel), tiling, rows, group, shared_bytes(warps).max(least_bytes)))
@@ -353,4 +357,12 @@ pub(super) fn choose(work: &Attend<'_>, card: &Card) -> AttentionRoute {
         let boundary = 2 * few_rows::ATTENTION.entry.module.numbers.rows;
         sizes.route(boundary, Sizes::few_rows, Sizes::many_rows).expect("the generic kernels take everything")
     })
+}
+
+#[test]
+fn decoding_fills_its_last_wave() {
+    let on_h200 = |groups| held_groups(groups, 132, MOST_SHARERS, |_| true).unwrap();
+    assert_eq!([512, 640, 768, 960, 1024, 1152, 1536, 2048].map(on_h200), [4, 5, 6, 4, 4, 5, 4, 4]);
+    assert_eq!(held_groups(768, 132, MOST_SHARERS, |held| held < 6), Some(4));
+    assert_eq!(held_groups(256, 132, 2, |_| true), Some(2));
 }

@@ -41,17 +41,12 @@ typedef struct {
 } Outputs;
 
 #define FOR_EACH_OUTPUT GRAL_UNROLL for (u32 n = 0; n < RUN; n++) if (n < own.count)
-// The one branch on the type comes before the loads, so that they are all in flight at once.
 #define ADD_TERMS(factor, data, index, type)                                       \
     if (data) {                                                                    \
-        float terms[RUN] = {0.0f};                                                 \
-        if (type == GRAL_F32) {                                                    \
-            FOR_EACH_OUTPUT terms[n] = gral_load(data, index, GRAL_F32);           \
-        } else {                                                                   \
-            u32 bits[RUN] = {0};                                                   \
-            FOR_EACH_OUTPUT bits[n] = (u32)gral_load_bits(data, index, 2);         \
-            FOR_EACH_OUTPUT terms[n] = gral_decode(bits[n], type);                 \
-        }                                                                          \
+        u32 bits[RUN];                                                             \
+        float terms[RUN];                                                          \
+        LOAD_EACH(RUN, bits, data, type == GRAL_F32 ? 4 : 2, index, i < own.count) \
+        DECODE_EACH(RUN, terms, bits, type)                                        \
         FOR_EACH_OUTPUT own.values[n] += factor * terms[n];                        \
     }
 
@@ -62,18 +57,16 @@ GRAL_FN void write_outputs(const Gemm* plan, Outputs own, const GRAL_GLOBAL floa
     const Epilogue epilogue = plan->epilogue;
     const u64 first_bias = own.column + (epilogue.has_batch_biases ? own.batch * plan->columns.count.value : 0);
     FOR_EACH_OUTPUT own.values[n] = scaled(&epilogue, own.values[n], scale_a, own.row, scale_b, own.column + n * own.step);
-    ADD_TERMS(1.0f, bias, first_bias + n * own.step, epilogue.bias_type)
-    ADD_TERMS(epilogue.beta, addend, own.offsets[n], epilogue.output_type)
+    ADD_TERMS(1.0f, bias, first_bias + i * own.step, epilogue.bias_type)
+    ADD_TERMS(epilogue.beta, addend, own.offsets[i], epilogue.output_type)
     if (epilogue.activation == ACTIVATION_RELU) {
         FOR_EACH_OUTPUT own.values[n] = activated(own.values[n], ACTIVATION_RELU);
     } else if (epilogue.activation != ACTIVATION_IDENTITY) {
         FOR_EACH_OUTPUT own.values[n] = activated(own.values[n], epilogue.activation);
     }
-    if (epilogue.output_type == GRAL_F32) {
-        FOR_EACH_OUTPUT gral_store(c, own.offsets[n], GRAL_F32, own.values[n]);
-    } else {
-        FOR_EACH_OUTPUT gral_store(c, own.offsets[n], epilogue.output_type, own.values[n]);
-    }
+    u32 bits[RUN];
+    ENCODE_EACH(RUN, bits, own.values, epilogue.output_type)
+    STORE_EACH(RUN, bits, c, epilogue.output_type == GRAL_F32 ? 4 : 2, own.offsets[i], i < own.count)
 }
 
 // The tiled kernel. A group is a square of side × side threads, and a thread sums 8 × 8 outputs in registers. In each
@@ -229,10 +222,12 @@ GRAL_FN Place place_of(const Gemm* plan, u64 output) {
     return moved(row, &plan->columns, index_of(&plan->columns, output));
 }
 
-GRAL_FN Outputs one_output(const Gemm* plan, u64 output, i64 offset, float sum) {
+GRAL_FN void write_output(const Gemm* plan, u64 output, i64 offset, float sum, const GRAL_GLOBAL float* scale_a,
+                          const GRAL_GLOBAL float* scale_b, const GRAL_GLOBAL u8* bias, const GRAL_GLOBAL u8* addend,
+                          GRAL_GLOBAL u8* c) {
     Outputs own = {index_of(&plan->batches, output), index_of(&plan->rows, output), index_of(&plan->columns, output),
                    0, 1, {offset}, {sum}};
-    return own;
+    write_outputs(plan, own, scale_a, scale_b, bias, addend, c);
 }
 
 GRAL_FN float load_factor(const GRAL_GLOBAL u8* data, i64 index, u32 type) {
@@ -261,7 +256,7 @@ GRAL_KERNEL(gemm_direct, 256)
             }
         }
         if (partials) partials[item] = sum;
-        else write_outputs(&plan, one_output(&plan, output, start.c, sum), scale_a, scale_b, bias, addend, c);
+        else write_output(&plan, output, start.c, sum, scale_a, scale_b, bias, addend, c);
     }
 }
 
@@ -275,6 +270,6 @@ GRAL_KERNEL(gemm_add_parts, 256)
     GRAL_FOR_EACH(output, plan.outputs) {
         float sum = 0.0f;
         for (u64 part = 0; part < plan.parts; part++) sum += partials[part * plan.outputs + output];
-        write_outputs(&plan, one_output(&plan, output, place_of(&plan, output).c, sum), scale_a, scale_b, bias, addend, c);
+        write_output(&plan, output, place_of(&plan, output).c, sum, scale_a, scale_b, bias, addend, c);
     }
 }

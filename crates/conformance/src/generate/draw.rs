@@ -160,7 +160,7 @@ impl Draw {
     }
 
     pub fn eps(&mut self) -> f64 {
-        self.pick(&[1e-5, 1e-5, 1e-6, 1e-12, 0.01])
+        self.pick(&[1e-5, 1e-5, 1e-6, 1e-12, 0.01, 0.0])
     }
 
     /// A number to use in place of a tensor of `dtype`.

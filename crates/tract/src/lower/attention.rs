@@ -36,7 +36,13 @@ enum Mask {
 }
 
 pub(super) fn rule(site: &Site<'_>) -> Option<Rule> {
-    let op = site.node.op_as::<Sdpa>().filter(|_| site.is_float())?;
+    let op = site.node.op_as::<Sdpa>()?;
+    let ([q, k, v], rest) = site.inputs.split_first_chunk()?;
+    let has_one_type = [q, k, v].iter().all(|x| x.datum_type == site.output_type());
+    let takes_mask = rest.first().is_none_or(|mask| mask.datum_type.is_float() || mask.datum_type == DatumType::Bool);
+    if !site.output_type().is_float() || !has_one_type || !takes_mask {
+        return None;
+    }
     let (causal, scale) = (op.is_causal, op.scale.as_ref().map(Tensor::cast_to_scalar::<f32>).transpose().ok()?);
     Some(Rule::new(move |plan, call| {
         let with_heads = |x: &Strided| if x.rank() == 3 { x.unsqueeze(1) } else { x.clone() };
@@ -44,18 +50,19 @@ pub(super) fn rule(site: &Site<'_>) -> Option<Rule> {
         let (&[batch, heads, tokens, dim], width) = (&x[0].shape[..], x[2].shape[3]) else { bail!("it needs 4 axes") };
         let y = plan.alloc_in(call.dtype, &[batch, heads, tokens, width], &[0, 2, 1, 3]);
         let scale = scale.unwrap_or_else(|| (dim as f32).sqrt().recip());
-        attend(plan, [&x[0], &x[1], &x[2], &y], x.get(3), scale, causal);
+        attend(plan, [&x[0], &x[1], &x[2], &y], &x[3..], scale, causal);
         plan.reshape(&y, &call.shape)
     }))
 }
 
-/// The tensors are `[batch, heads, tokens, dim]`.
-fn attend(plan: &mut Plan, tensors: [&Strided; 4], mask: Option<&Strided>, scale: f32, causal: bool) {
+/// The tensors are `[batch, heads, tokens, dim]`. `rest` may have a mask, and after it each head's sink.
+fn attend(plan: &mut Plan, tensors: [&Strided; 4], rest: &[Strided], scale: f32, causal: bool) {
     let [q, k, v, y] = tensors.map(|x| x.move_axis(1, 2));
-    let inputs: Vec<_> = [&q, &k, &v].into_iter().chain(mask).collect();
+    let inputs: Vec<_> = [&q, &k, &v].into_iter().chain(rest).collect();
     plan.push(Step::new(Kind::Attention, &inputs, &y, move |stream, o| {
         let options = if causal { Attention::causal() } else { Attention::full() }.scale(scale);
-        stream.attention(o.x[0], (o.x[1], o.x[2]), o.y, o.x.get(3).copied().into_iter().fold(options, Attention::mask))
+        let options = o.x.get(3).copied().into_iter().fold(options, Attention::mask);
+        stream.attention(o.x[0], (o.x[1], o.x[2]), o.y, o.x.get(4).copied().into_iter().fold(options, Attention::sinks))
     }));
 }
 
@@ -87,7 +94,7 @@ pub(super) fn recognize(plan: &mut Plan, product: &Product, call: &Call<'_>) -> 
         let y = alloc_for(plan, call.output(), &[&batch, &tokens, &heads, &dim]);
         let by_heads =
             y.with_axes([batch, heads, tokens, dim].map(|index| index.output.map_or((1, 0), |at| y.axis(at))));
-        attend(plan, [&scores.q, &scores.k, &v, &by_heads], mask.as_ref(), scores.scale, false);
+        attend(plan, [&scores.q, &scores.k, &v, &by_heads], mask.as_slice(), scores.scale, false);
         Some(y)
     })
 }

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod attention;
 mod builder;
 mod devices;
 #[path = "../../examples/onnx_test/folder.rs"]
@@ -12,5 +13,5 @@ mod random;
 mod runtime;
 
 fn main() -> std::process::ExitCode {
-    gral_testing::run([fusion::all(), onnx::all(), random::all(), runtime::all()])
+    gral_testing::run([attention::all(), fusion::all(), onnx::all(), random::all(), runtime::all()])
 }

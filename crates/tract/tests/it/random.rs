@@ -101,7 +101,8 @@ fn grow(b: &mut Builder, wires: &[OutletId]) -> OutletId {
             let padding = PaddingSpec::Explicit(tvec![size / 2; 2], tvec![(size - 1) / 2; 2]);
             let spec = PoolSpec::new(DataFormat::NCHW, tvec![size; 2], padding, None, None, shape[1], shape[1]);
             let (filter, bias) = (b.weights(&[shape[1], shape[1] / groups, size, size]), b.weights(&shape[1..2]));
-            let y = b.wire(Conv::new(spec, KernelFormat::OIHW, groups, None), &[x, filter, bias]);
+            let y = b
+                .wire(Conv::with_default_compute(spec, KernelFormat::OIHW, groups, DatumType::F32), &[x, filter, bias]);
             b.binary(math::add(), y, earlier)
         }
         19 => b.with_number(math::max(), x, 0.0),

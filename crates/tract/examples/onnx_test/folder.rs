@@ -149,6 +149,10 @@ fn run_sets(folder: &Path, runtime: &dyn Runtime, method: Method, report: &mut R
 
         let (mut state, mut times, mut error) = (runnable.spawn()?, vec![], 0.0);
         for run in 0..method.runs + 2 {
+            // A state carries a recurrent layer's memory from one run into the next.
+            if run == 1 {
+                state = runnable.spawn()?;
+            }
             if run == 2 && method.pause {
                 println!("ready");
                 std::io::stdin().read_line(&mut String::new())?;

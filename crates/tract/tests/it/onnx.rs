@@ -19,7 +19,8 @@ const UNTIMED: Method = Method { fixed: false, constants: false, runs: 0, tolera
 pub fn all() -> Vec<Test> {
     let nodes = on_each("onnx::nodes_pass_where_tract_passes", nodes_pass_where_tract_passes);
     let exports = on_each("onnx::exports_run_wholly_on_the_device", exports_run_wholly_on_the_device);
-    nodes.into_iter().map(|test| test.needs(&NODE_TESTS)).chain(exports).chain([Test::of(exports_run_in_f16)]).collect()
+    let nodes = nodes.into_iter().chain([Test::of(no_checked_run_remembers_another)]);
+    nodes.map(|test| test.needs(&NODE_TESTS)).chain(exports).chain([Test::of(exports_run_in_f16)]).collect()
 }
 
 fn exports() -> Outcome<PathBuf> {
@@ -51,6 +52,13 @@ fn exports_run_wholly_on_the_device(runtime: &Gral) -> Outcome {
 
 fn node_tests() -> Outcome<Vec<PathBuf>> {
     Ok(models_in(Path::new(&std::env::var_os("GRAL_TEST_ONNX").ok_or("GRAL_TEST_ONNX is not set")?))?)
+}
+
+fn no_checked_run_remembers_another() -> Outcome {
+    let lstm = node_tests()?.into_iter().find(|folder| folder.ends_with("test_lstm_defaults"));
+    let report = check(&lstm.ok_or("the node tests have no LSTM")?, &cpu(), UNTIMED);
+    assert_eq!(report.status, Status::Passed, "{report:?}");
+    Ok(())
 }
 
 fn nodes_pass_where_tract_passes(runtime: &Gral) -> Outcome {

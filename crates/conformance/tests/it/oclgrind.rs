@@ -11,8 +11,6 @@ use gral_testing::{Need, Outcome, SLOW, Test};
 
 const DRIVER: &str = "/usr/lib/oclgrind/liboclgrind-rt-icd.so";
 const LOG: &str = "oclgrind.log";
-/// At Oclgrind's default level, inlining leaves an intrinsic in `gemm_direct` that its interpreter lacks.
-const OPTIMIZED: &str = "-O2";
 
 static OCLGRIND: Need = Need::new("oclgrind", || Ok(fs::metadata(DRIVER).map(drop)?));
 
@@ -150,10 +148,10 @@ pub fn tests() -> Vec<Test> {
         })
     };
     vec![
-        with(Test::of(every_portable_kernel_is_clean), "256", OPTIMIZED),
-        with(Test::of(kernels_are_right_and_clean_in_small_groups), "8", OPTIMIZED),
+        with(Test::of(every_portable_kernel_is_clean), "256", ""),
+        with(Test::of(kernels_are_right_and_clean_in_small_groups), "8", ""),
         with(Test::of(unoptimized_expressions_are_clean), "256", "-cl-opt-disable -Dalways_inline=noinline"),
-        with(Test::of(planted_faults_are_found), "256", OPTIMIZED),
+        with(Test::of(planted_faults_are_found), "256", ""),
     ]
 }
 

@@ -11,7 +11,7 @@
 //! # How a model runs
 //!
 //! The ops that gral can run are grouped into regions, each of which is one op to tract. Most models are one region.
-//! Any other op stays on tract's CPU: `prepare` logs a warning through `tracing`, and [`ops_on_host`] lists them.
+//! Any other op stays on tract's CPU: `prepare` logs a warning through `log`, and [`ops_on_host`] lists them.
 //!
 //! A region is planned when it first meets a set of input shapes. What depends on the shapes alone is worked out then,
 //! once. From the second run with those shapes on, the region is one graph launch between the copies of its inputs and
@@ -20,7 +20,7 @@
 //! # Where results differ from tract's CPU
 //!
 //! - A softmax or an attention whose scores are all −inf gives zeros, and not NaN.
-//! - `Max`, `Min` and ReLU pass NaN on, and an integer divided by 0 is 0.
+//! - `Max`, `Min` and ReLU pass NaN on, and an integer divided by 0 is 0. `TopK` ranks NaN above every number.
 //! - An index out of range fails the run with an error that names the op, and the next run works.
 
 #![cfg_attr(not(test), deny(clippy::print_stdout, clippy::print_stderr))]
@@ -114,7 +114,7 @@ impl Runtime for Gral {
         let left = ops_on_host(&*runnable);
         if let Some(first) = left.first() {
             let (count, device) = (left.len(), self.device.id());
-            tracing::warn!("{count} ops, such as {first}, run on tract's CPU and not on {device}: see `ops_on_host`");
+            log::warn!("{count} ops, such as {first}, run on tract's CPU and not on {device}: see `ops_on_host`");
         }
         Ok(runnable)
     }

@@ -72,7 +72,7 @@ impl Subgraph {
         let Walk { mut plan, tensors, .. } = walk;
         plan.outputs = self.outputs.iter().map(|output| plan.row_major(&tensors[output])).collect();
         plan.fuse();
-        tracing::debug!("planned {} nodes as {} steps, for inputs of {shapes:?}", self.nodes.len(), plan.steps.len());
+        log::debug!("planned {} nodes as {} steps, for inputs of {shapes:?}", self.nodes.len(), plan.steps.len());
         Ok(plan)
     }
 }

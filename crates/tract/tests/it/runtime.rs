@@ -1,5 +1,7 @@
 //! What a tract user sees: symbols, ops on the host, threads and errors.
 
+use std::sync::Mutex;
+
 use gral::{ErrorKind, MemoryKind};
 use gral_testing::{Outcome, Test, tests};
 use gral_tract::{Gral, ops_on_host};
@@ -16,12 +18,12 @@ use crate::devices::{cpu, on_each};
 pub fn all() -> Vec<Test> {
     let mut all = tests![
         a_slice_follows_a_symbol_that_no_shape_of_its_region_has,
-        an_op_that_gral_lacks_stays_on_the_host_and_is_listed,
         a_size_that_depends_on_values_reaches_the_next_region,
         an_index_out_of_range_fails_only_its_run,
         a_cast_in_a_chain_still_rounds,
         a_whole_power_needs_no_f64,
     ];
+    all.push(Test::of(an_op_that_gral_lacks_stays_on_the_host_and_is_reported).isolated(|_| Ok(())));
     all.push(Test::of(plans_share_their_weights).isolated(|_| Ok(())));
     all.push(Test::of(tract_finds_it_by_name).isolated(|child| {
         child.env("GRAL_DEVICE", "cpu");
@@ -101,7 +103,24 @@ fn a_slice_follows_a_symbol_that_no_shape_of_its_region_has() -> Outcome {
     Ok([1, 1, 4, 6].into_iter().try_for_each(|past| agree(&model, &*runnable, &[b.values(&[past]), b.values(&[2])]))?)
 }
 
-fn an_op_that_gral_lacks_stays_on_the_host_and_is_listed() -> Outcome {
+struct Warnings(Mutex<Vec<String>>);
+
+impl log::Log for Warnings {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        self.0.lock().unwrap().push(record.args().to_string());
+    }
+
+    fn flush(&self) {}
+}
+
+fn an_op_that_gral_lacks_stays_on_the_host_and_is_reported() -> Outcome {
+    static WARNINGS: Warnings = Warnings(Mutex::new(vec![]));
+    log::set_logger(&WARNINGS).unwrap();
+    log::set_max_level(log::LevelFilter::Warn);
     let b = &mut Builder::default();
     let x = b.input(f32::fact([6]));
     let before = b.wire(math::exp(), &[x]);
@@ -115,6 +134,8 @@ fn an_op_that_gral_lacks_stays_on_the_host_and_is_listed() -> Outcome {
     let left = ops_on_host(&*runnable);
     assert_eq!(Vec::from_iter(left.iter().map(|left| &left.op)), ["Cast", "Sin", "Cast"]);
     assert_eq!(left[1].to_string(), "Sin `in_f64`");
+    let warnings = WARNINGS.0.lock().unwrap().clone();
+    assert!(matches!(&warnings[..], [warning] if warning.starts_with("3 ops, such as Cast")), "{warnings:?}");
     Ok((0..3).try_for_each(|_| agree(&model, &*runnable, &[b.values(&[6])]))?)
 }
 

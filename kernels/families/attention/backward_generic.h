@@ -15,13 +15,14 @@
 #define FOR_EACH_OF(count) GRAL_UNROLL for (u32 i = 0; i < (count); i++)
 
 // Puts four elements, or zeros where they are not `live`, side by side in shared memory. The last two may use `i`.
-#define STAGE_FOUR(to, data, offset, live)                                   \
-    {                                                                        \
-        u32 bits[4];                                                         \
-        float values[4];                                                     \
-        LOAD_EACH(4, bits, data, op.q_type == GRAL_F32 ? 4 : 2, offset, live) \
-        DECODE_EACH(4, values, bits, op.q_type)                              \
-        FOR_EACH_OF(4) (to)[i] = values[i];                                  \
+// It reads the tensor's first element for one that is not live, since a branch there crashes the compiler of PoCL 5.
+#define STAGE_FOUR(to, data, offset, live)                                                \
+    {                                                                                     \
+        u32 bits[4];                                                                      \
+        float values[4];                                                                  \
+        LOAD_EACH(4, bits, data, op.q_type == GRAL_F32 ? 4 : 2, (live) ? (offset) : 0, 1) \
+        DECODE_EACH(4, values, bits, op.q_type)                                           \
+        FOR_EACH_OF(4) (to)[i] = (live) ? values[i] : 0.0f;                               \
     }
 
 // Adds the products of four columns of `left` with four of `right`, over `depth` rows.

@@ -156,7 +156,9 @@ impl Device {
         let extensions = self.text(sys::CL_DEVICE_EXTENSIONS)?;
         let has = |name| extensions.split_whitespace().any(|extension| extension == name);
         // The functions of these extensions need OpenCL C 3.0. NVIDIA's cards get the same from inline PTX.
-        let is_modern = self.opencl_version()? >= (3, 0) && !has("cl_nv_device_attribute_query");
+        // PoCL makes each shuffle of barriers, and then takes minutes to compile one reduction.
+        let is_modern =
+            self.opencl_version()? >= (3, 0) && !has("cl_nv_device_attribute_query") && !self.platform()?.is_pocl()?;
         let has_dot = is_modern && has("cl_khr_integer_dot_product");
         let has_subgroups =
             is_modern && has("cl_khr_subgroup_shuffle") && (has("cl_khr_subgroups") || has("cl_intel_subgroups"));

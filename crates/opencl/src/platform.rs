@@ -62,6 +62,12 @@ impl Platform {
         self.text(sys::CL_PLATFORM_NAME)
     }
 
+    /// Whether the driver is PoCL.
+    #[doc(hidden)]
+    pub fn is_pocl(&self) -> Result<bool> {
+        Ok(self.name()? == "Portable Computing Language")
+    }
+
     /// Who makes it.
     pub fn vendor(&self) -> Result<String> {
         self.text(sys::CL_PLATFORM_VENDOR)

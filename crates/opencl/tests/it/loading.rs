@@ -11,13 +11,20 @@ use crate::{OPENCL, queue};
 const POCL_REGISTRATION: &str = "/etc/OpenCL/vendors/pocl.icd";
 
 static POCL: Need = Need::new("pocl", || Ok(fs::metadata(POCL_REGISTRATION).map(drop)?));
-static INTEL: Need = Need::new("intel-opencl", || Ok(fs::metadata(intel_vendors()?).map(drop)?));
+static INTEL: Need = Need::new("intel-opencl", || Ok(fs::metadata(vendors("intel-opencl")?).map(drop)?));
+static POCL_5: Need = Need::new("pocl-5", || Ok(fs::metadata(vendors("pocl-5")?).map(drop)?));
 
-/// Where `.ci/install` puts Intel's runtime for CPUs.
-fn intel_vendors() -> Outcome<PathBuf> {
+/// Where `.ci/install` registers one of the drivers that it fetches.
+fn vendors(driver: &str) -> Outcome<PathBuf> {
     let under = |variable, folder| env::var_os(variable).map(|base| PathBuf::from(base).join(folder));
     let cache = under("GRAL_CACHE_DIR", "").or(under("XDG_CACHE_HOME", "gral")).or(under("HOME", ".cache/gral"));
-    Ok(cache.ok_or("there is no cache folder")?.join("intel-opencl/etc/OpenCL/vendors"))
+    Ok(cache.ok_or("there is no cache folder")?.join(driver).join("etc/OpenCL/vendors"))
+}
+
+fn register_only(child: &mut Child, driver: &str) -> Outcome {
+    child.env("OCL_ICD_VENDORS", vendors(driver)?).env("GRAL_LIBNVIDIA_OPENCL", "none");
+    child.command().env_remove("OCL_ICD_FILENAMES");
+    Ok(())
 }
 
 pub fn tests() -> Vec<Test> {
@@ -43,11 +50,14 @@ pub fn tests() -> Vec<Test> {
             child.env("OCL_ICD_VENDORS", POCL_REGISTRATION).command().env_remove("OCL_ICD_FILENAMES");
             Ok(())
         }),
-        Test::of(intels_runtime_gets_subgroups_and_dot_products).needs(&OPENCL).needs(&INTEL).isolated(|child| {
-            child.env("OCL_ICD_VENDORS", intel_vendors()?).env("GRAL_LIBNVIDIA_OPENCL", "none");
-            child.command().env_remove("OCL_ICD_FILENAMES");
-            Ok(())
-        }),
+        Test::of(intels_runtime_gets_subgroups_and_dot_products)
+            .needs(&OPENCL)
+            .needs(&INTEL)
+            .isolated(|child| register_only(child, "intel-opencl")),
+        Test::of(pocls_subgroups_go_unused)
+            .needs(&OPENCL)
+            .needs(&POCL_5)
+            .isolated(|child| register_only(child, "pocl-5")),
     ]
 }
 
@@ -98,5 +108,12 @@ fn a_registered_driver_is_listed_once() -> Outcome {
 fn intels_runtime_gets_subgroups_and_dot_products() -> Outcome {
     let options = queue()?.context().device().kernel_options()?;
     assert!(options.contains("GRAL_HAS_SUBGROUPS") && options.contains("GRAL_HAS_INTEGER_DOT"), "{options}");
+    Ok(())
+}
+
+fn pocls_subgroups_go_unused() -> Outcome {
+    let device = &Device::all()?[0];
+    let options = device.kernel_options()?;
+    assert!(device.has_extension("cl_khr_subgroup_shuffle")? && !options.contains("GRAL_HAS_SUBGROUPS"), "{options}");
     Ok(())
 }

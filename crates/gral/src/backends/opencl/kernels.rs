@@ -33,7 +33,7 @@ impl Compiler {
             cache: DiskCache::of_user("opencl"),
             // Asked for a binary, PoCL compiles every kernel, in a form that it then does not use. Left alone, it
             // compiles only those that are launched, into a cache of its own.
-            stores_binaries: device.platform()?.name()? != "Portable Computing Language",
+            stores_binaries: !device.platform()?.is_pocl()?,
         })
     }
 
